@@ -1,0 +1,115 @@
+"""Read covariates from both tables, and settle which are categories."""
+
+from collections.abc import Collection
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.data.cohort import Coding
+from jointrec_bayes.data.table import (
+    Table,
+    check_comparison,
+    compared_labels,
+    refuse_arithmetic_on,
+)
+from jointrec_bayes.errors import DataError, listed
+from jointrec_bayes.spec.factors import Basis, level_label
+from jointrec_bayes.spec.specification import Specification
+from jointrec_bayes.spec.syntax import Name, Node, variables
+
+MAX_LEVELS = 200
+
+
+def learn_coding(spec: Specification, tables: list[Table], terms: Collection[str] = ()) -> Coding:
+    """Decide which covariates are categories, and order their levels.
+
+    A Categorical's unused levels are dropped, unless the stated parameters' `terms` need them.
+    """
+    computed = _computed_with(spec)
+    levels, text = {}, []
+    for name in spec.covariates():
+        holders = _holders(name, tables)
+        declared = _is_declared(spec, name, holders)
+        is_text = name not in computed and any(
+            table.is_text(name)
+            or table.is_categorical(name)
+            or (declared and table.is_boolean(name))
+            for table in holders
+        )
+        if is_text:
+            text.append(name)
+            found = np.concatenate([table.labels(name, declared) for table in holders])
+            levels[name] = _ordered(name, set(found), holders, terms)
+        elif name in spec.declared_labels:
+            numbers = np.unique(np.concatenate([table.numbers(name) for table in holders]))
+            levels[name] = [level_label(number) for number in numbers.tolist()]
+        if len(levels.get(name, [])) > MAX_LEVELS:
+            raise DataError(
+                f"{name!r} has {len(levels[name]):,} different labels ({listed(levels[name])}); "
+                f"a category may have at most {MAX_LEVELS}. Should it hold numbers?"
+            )
+    for expression in spec.expressions:
+        for name, wanted in compared_labels(expression).items():
+            labels = np.array(levels.get(name, []), dtype=object if name in text else float)
+            check_comparison(name, wanted, labels, must_occur=True)
+        if not isinstance(expression, Name):
+            refuse_arithmetic_on(text, expression)
+    return Coding(levels, text)
+
+
+def read_covariates(
+    spec: Specification, table: Table, tables: list[Table], coding: Coding
+) -> dict[str, np.ndarray]:
+    """Read the covariates that one of the tables holds, refusing unseen categories."""
+    columns = {}
+    for name in spec.covariates():
+        _holders(name, tables)
+        if name not in table or not len(table.frame):
+            continue
+        values = table.labels(name, declared=True) if name in coding.text else table.numbers(name)
+        if name in coding.levels:
+            known = coding.levels[name]
+            unseen = ~pd.Index(values).isin(known if name in coding.text else map(float, known))
+            fault = (
+                f"has a category that the model has not seen ({listed(pd.unique(values[unseen]))})"
+            )
+            table.refuse(unseen, name, fault, f"The model knows {listed(known, 20)}.")
+        columns[name] = values
+    return columns
+
+
+def _computed_with(spec: Specification) -> set[str]:
+    """Find the columns that can only be numbers, so that text in them is reported as such."""
+    bases = [f for part in spec.parts for f in part.parsed.factors if isinstance(f, Basis)]
+    expressions: list[Node] = [each for each in spec.expressions if not isinstance(each, Name)]
+    expressions += [basis.expression for basis in bases]
+    return {name for e in expressions for name in variables(e) if name not in compared_labels(e)}
+
+
+def _holders(name: str, tables: list[Table]) -> list[Table]:
+    holders = [table for table in tables if name in table and len(table.frame)]
+    if not holders:
+        hints = " ".join(dict.fromkeys(table.instead_of(name) for table in tables))
+        where = " or ".join(table.name for table in tables)
+        raise DataError(f"The model uses {name!r}, which has no values in {where}. {hints}")
+    return holders
+
+
+def _is_declared(spec: Specification, name: str, holders: list[Table]) -> bool:
+    return name in spec.declared_labels or any(table.is_categorical(name) for table in holders)
+
+
+def _ordered(name: str, found: set[str], holders: list[Table], terms: Collection[str]) -> list[str]:
+    orders = []
+    for table in holders:
+        if table.is_categorical(name):
+            order = [level_label(level) for level in table.column(name).cat.categories]
+            is_named = [any(f"{name}[T.{level}]" in term for term in terms) for level in order]
+            keeps_all = len(order) > 1 and sum(is_named) == len(order) - 1
+            orders.append([level for level in order if keeps_all or level in found])
+    if len({order[0] for order in orders}) > 1:
+        raise DataError(
+            f"{name!r} has the reference level {orders[0][0]!r} in {holders[0].name} but "
+            f"{orders[1][0]!r} in {holders[1].name}. Order the categories alike."
+        )
+    return list(dict.fromkeys([*(text for order in orders for text in order), *sorted(found)]))

@@ -1,0 +1,178 @@
+"""Turn the `visits` and `events` tables into a cohort, enforcing the rules on rows."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits
+from jointrec_bayes.data.consistency import check_cohort
+from jointrec_bayes.data.covariates import learn_coding, read_covariates
+from jointrec_bayes.data.table import Table
+from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
+from jointrec_bayes.spec.specification import Specification
+from jointrec_bayes.spec.syntax import Name, label, variables
+
+# Times that were computed twice, such as one row's stop and the next row's start, differ by this.
+_ROUNDING = 1e-10
+
+
+def read_cohort(
+    spec: Specification,
+    visits: object,
+    events: object,
+    coding: Coding | None = None,
+    terms: Collection[str] | None = None,
+) -> Cohort:
+    """Check both tables and sort them by subject.
+
+    New data are read with a fit's `coding`. `terms` names the parameters, if they are stated.
+    """
+    event_table = Table.of("events", events, spec.id)
+    if not len(event_table.frame):
+        raise DataError("events has no rows.")
+    if visits is None and spec.markers and coding is None and terms is None:
+        raise DataError(f"The model has the marker {spec.markers[0].name}, so it needs visits.")
+    has_visits = visits is not None and not (isinstance(visits, pd.DataFrame) and visits.empty)
+    visit_table = Table.of("visits", visits, spec.id) if has_visits else None
+    ids = subject_ids(event_table, visit_table)
+
+    notes = []
+    if visit_table is not None:
+        values = {m.name: visit_table.expression(m.parsed.response, True) for m in spec.markers}
+        notes = [
+            f"{counted(missing, 'missing measurement')} of {name} skipped"
+            for name, measured in values.items()
+            if (missing := int(np.isnan(measured).sum()))
+        ]
+        visit_table = _without_blank_visits(spec, visit_table)
+    tables = [event_table] if visit_table is None else [event_table, visit_table]
+    training = coding is None
+    coding = coding or learn_coding(spec, tables, terms or ())
+    covariates = [read_covariates(spec, table, tables, coding) for table in tables]
+    rows = _read_rows(spec, event_table, ids, covariates[0])
+    measurements = _read_visits(spec, visit_table, ids, covariates[-1])
+    cohort = Cohort(ids, measurements, rows, coding, tuple(notes))
+    check_cohort(spec, cohort, training)
+    return _without_visits_after_death(spec, cohort)
+
+
+def subject_ids(events: Table, visits: Table | None) -> pd.Index:
+    """Sort the ids of `events`, which must include those of `visits`."""
+    try:
+        ids = events.ids.unique().sort_values().rename(events.id)
+    except TypeError:
+        raise DataError(
+            f"events[{events.id!r}] mixes numbers and text. Convert it with .astype(str)."
+        ) from None
+    if pd.api.types.is_string_dtype(ids):
+        twins = ids[ids.str.strip().duplicated(keep=False)]
+        fault = "has ids that differ only in spaces"
+        events.refuse(events.ids.isin(twins), events.id, fault, "Use .str.strip().")
+    if visits is not None:
+        remedy = "Every subject needs a row in events. Check that the ids are spelt alike."
+        if pd.api.types.is_numeric_dtype(ids) != pd.api.types.is_numeric_dtype(visits.ids):
+            remedy = (
+                f"The ids are {visits.ids.dtype} there and {ids.dtype} in events: use one type."
+            )
+        strangers = ids.get_indexer(visits.ids) < 0
+        visits.refuse(strangers, visits.id, "names a subject who is not in events", remedy)
+    return ids
+
+
+def _without_blank_visits(spec: Specification, table: Table) -> Table:
+    """Skip visits with no measurement whose other cells are not all filled in either."""
+    if not spec.markers:
+        return table
+    measured = [table.column(variables(m.parsed.response)[0]).notna() for m in spec.markers]
+    others = [
+        table.column(n).notna() for n in [spec.time, *filter(table.__contains__, spec.covariates())]
+    ]
+    return table.where(np.any(measured, axis=0) | np.all(others, axis=0))
+
+
+def _read_visits(
+    spec: Specification, table: Table | None, ids: pd.Index, covariates: dict[str, np.ndarray]
+) -> Visits:
+    if table is None:
+        nothing = np.empty(0)
+        return Visits(nothing.astype(int), nothing, {m.name: nothing for m in spec.markers}, {})
+    subject, time = ids.get_indexer(table.ids), table.numbers(spec.time)
+    values = {m.name: table.expression(m.parsed.response, True) for m in spec.markers}
+    return Visits(subject, time, values, covariates).take(
+        np.lexsort((*values.values(), time, subject))
+    )
+
+
+def _read_rows(
+    spec: Specification, table: Table, ids: pd.Index, covariates: dict[str, np.ndarray]
+) -> Rows:
+    subject, stop = ids.get_indexer(table.ids), table.expression(spec.surv.stop)
+    stop_name = label(spec.surv.stop)
+    if spec.surv.start is None:
+        start, start_name = np.zeros_like(stop), stop_name
+        remedy = "Surv(stop, event) takes one row a subject. Write Surv(start, stop, event)."
+        table.refuse(table.ids.duplicated(keep=False), spec.id, "is repeated", remedy)
+    else:
+        start, start_name = table.expression(spec.surv.start), label(spec.surv.start)
+    tolerance = _ROUNDING * np.abs(stop)
+    table.refuse(stop < start - tolerance, stop_name, "is before the start", "Correct those rows.")
+    table.refuse(start < 0, start_name, "is negative", "Measure time from an earlier origin.")
+
+    events = {p.name: table.indicator(p.surv.status) for p in spec.processes}
+    at_risk = {p.name: np.ones(len(stop), dtype=bool) for p in spec.processes}
+    for process in spec.recurrent:
+        if process.at_risk:
+            at_risk[process.name] = table.indicator(Name(process.at_risk))
+            table.refuse(
+                events[process.name] & ~at_risk[process.name],
+                process.at_risk,
+                "is false though the row ends in an event",
+                "An event belongs to the at-risk row that it ends.",
+            )
+    endings = np.sum([np.zeros(len(stop)), *(events[p.name] for p in spec.terminal)], axis=0)
+    for cause in spec.terminal:
+        both = events[cause.name] & (endings > 1)
+        fault = "marks a second terminal event"
+        table.refuse(both, label(cause.surv.status), fault, "Competing causes exclude each other.")
+
+    order = np.lexsort((endings, stop, start, subject))
+    rows = Rows(subject, start, np.maximum(start, stop), events, at_risk, covariates).take(order)
+    unsort = np.argsort(order)
+    gap = np.where(rows.continues, rows.start - np.roll(rows.stop, 1), np.inf)
+    table.refuse(
+        (gap < -tolerance[order])[unsort],
+        start_name,
+        "overlaps the subject's previous row",
+        "Each row must start at or after the last one's stop. Remove duplicated rows, and give "
+        "times since the origin, not since the last event.",
+    )
+    for cause in spec.terminal:
+        table.refuse(
+            (rows.continues & np.roll(rows.events[cause.name], 1))[unsort],
+            label(cause.surv.status),
+            "marks a terminal event that is followed by more follow-up",
+            "Mark it on the subject's last row only.",
+        )
+    start = np.where(np.abs(gap) <= tolerance[order], np.roll(rows.stop, 1), rows.start)
+    return replace(rows, start=start, stop=np.maximum(start, rows.stop))
+
+
+def has_ended(spec: Specification, cohort: Cohort) -> np.ndarray:
+    """Mark the subjects whose follow-up ends in a terminal event."""
+    return np.any([np.zeros(len(cohort)), *(cohort.count(p.name) for p in spec.terminal)], axis=0)
+
+
+def _without_visits_after_death(spec: Specification, cohort: Cohort) -> Cohort:
+    visits = cohort.visits
+    end = np.where(has_ended(spec, cohort), cohort.exit * (1 + _ROUNDING), np.inf)
+    late = visits.time > end[visits.subject]
+    if not late.any():
+        return cohort
+    note = (
+        f"{counted(int(late.sum()), 'visit')} after a terminal event left out "
+        f"({spec.id} {listed(cohort.ids[np.unique(visits.subject[late])])})"
+    )
+    warn(f"visits[{spec.time!r}]: {note}. Check those times.", DataWarning)
+    return replace(cohort, visits=visits.take(~late), notes=(*cohort.notes, note))

@@ -1,0 +1,1 @@
+"""What the user wrote: formulas, parts and priors. Nothing here sees data."""

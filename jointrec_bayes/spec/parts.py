@@ -1,0 +1,219 @@
+"""The parts of a joint model: markers, recurrent events and terminal events."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any, Literal
+
+import numpy as np
+
+from jointrec_bayes.errors import FormulaError, require_choice
+from jointrec_bayes.spec.factors import Link, PriorEvents, check_expression
+from jointrec_bayes.spec.formula import Formula, Surv, read_formula, read_surv
+from jointrec_bayes.spec.syntax import label, variables
+
+MAX_KNOTS = 50
+
+
+@dataclass(frozen=True)
+class Marker:
+    r"""A biomarker's mixed-effects model.
+
+    .. math:: y_{ij} = m_i(t_{ij}) + e_{ij}, \qquad m_i(t) = x_i(t)'\beta + z_i(t)'b_i,
+              \qquad b_i \sim N(0, D)
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"log(bilirubin) ~ time * arm + (1 + time | id)"``. The left-hand side, as
+        written, is the marker's name in links and results.
+    family : {"gaussian"}
+        The distribution of a measurement around the trajectory.
+    unit : str, optional
+        The unit of the left-hand side, shown beside ratios.
+    worse : {"high", "low"}, optional
+        Which way the marker moves when a patient deteriorates. Ratios then say so.
+    """
+
+    formula: str
+    _: KW_ONLY
+    family: Literal["gaussian"] = "gaussian"
+    unit: str | None = None
+    worse: Literal["high", "low"] | None = None
+
+    def __post_init__(self) -> None:
+        require_choice("family", self.family, ["gaussian"])
+        require_choice("worse", self.worse, ["high", "low", None])
+        require_text("unit", self.unit, optional=True)
+        check_expression(self.parsed.response)
+        if not variables(self.parsed.response):
+            raise FormulaError(f"The left-hand side of {self.formula!r} must name a column.")
+        for factor in self.parsed.factors:
+            if isinstance(factor, Link | PriorEvents):
+                raise FormulaError(f"{factor.label} belongs in an event formula, not a marker's.")
+
+    @cached_property
+    def parsed(self) -> Formula:
+        """The formula's terms."""
+        return read_formula(self.formula)
+
+    @property
+    def name(self) -> str:
+        """The left-hand side, as written."""
+        return label(self.parsed.response)
+
+
+@dataclass(frozen=True)
+class Process:
+    """What recurrent and terminal events have in common: a log-linear intensity."""
+
+    formula: str
+    _: KW_ONLY
+    baseline: Literal["spline", "weibull", "piecewise", "constant"] = "spline"
+    knots: int | Sequence[float] | None = None
+    boundary_knots: Sequence[float] | None = None
+    strata: str | None = None
+    name: str = "process"
+
+    def __post_init__(self) -> None:
+        require_choice("baseline", self.baseline, ["spline", "weibull", "piecewise", "constant"])
+        require_text("name", self.name)
+        require_text("strata", self.strata, optional=True)
+        self._settle_knots()
+        read_surv(self.parsed.response)
+        for term in self.parsed.terms:
+            if sum(isinstance(factor, Link) for factor in term) > 1:
+                product = ":".join(factor.label for factor in term)
+                raise FormulaError(f"{product} multiplies two links. A term may hold one.")
+
+    def _settle_knots(self) -> None:
+        if self.knots is not None and self.baseline not in ("spline", "piecewise"):
+            raise FormulaError(f"A {self.baseline} baseline has no knots.")
+        if isinstance(self.knots, Integral):
+            if not 0 <= int(self.knots) <= MAX_KNOTS:
+                raise FormulaError(f"knots={self.knots} must be from 0 to {MAX_KNOTS}.")
+            object.__setattr__(self, "knots", int(self.knots))
+        elif self.knots is not None:
+            object.__setattr__(self, "knots", _increasing("knots", self.knots))
+        if self.boundary_knots is not None:
+            ends = _increasing("boundary_knots", self.boundary_knots)
+            if len(ends) != 2 or self.baseline != "spline":
+                raise FormulaError("boundary_knots takes the two ends of a spline baseline.")
+            object.__setattr__(self, "boundary_knots", ends)
+
+    @cached_property
+    def parsed(self) -> Formula:
+        """The formula's terms."""
+        return read_formula(self.formula)
+
+    @property
+    def surv(self) -> Surv:
+        """The start, stop and status on the left-hand side."""
+        return read_surv(self.parsed.response)
+
+    @property
+    def on_gap_clock(self) -> bool:
+        """Whether the baseline restarts at each event."""
+        return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurrent(Process):
+    r"""An event that can happen again and again.
+
+    .. math:: \lambda_i(t) = Y_i(t)\,\lambda_0(t)\exp\{\gamma'w_i(t) + \alpha_v m_i(t)
+              + \alpha_s m_i'(t) + \kappa'b_i + u_i\}
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"Surv(start, stop, event) ~ arm + value(y) + slope(y)"``.
+    baseline : {"spline", "weibull", "piecewise", "constant"}
+        The form of :math:`\lambda_0`.
+    knots : int or sequence of float, optional
+        The interior knots of a spline or piecewise baseline, or how many to place at quantiles
+        of the event times.
+    boundary_knots : (float, float), optional
+        The ends of a spline baseline. By default, the range of follow-up.
+    frailty : {"lognormal", "gamma", None}
+        The distribution of :math:`e^u`. A lognormal frailty has :math:`E\,u = 0`, and a gamma
+        frailty has :math:`E\,e^u = 1`.
+    clock : {"calendar", "gap"}
+        Whether the baseline reads the study's time, or the time since the last event.
+    strata : str, optional
+        A column. Each of its levels has its own baseline.
+    at_risk : str, optional
+        A true/false column of `events`: :math:`Y_i(t)`. By default every row is at risk.
+    name : str
+        The part's name in results.
+    """
+
+    frailty: Literal["lognormal", "gamma"] | None = "lognormal"
+    clock: Literal["calendar", "gap"] = "calendar"
+    at_risk: str | None = None
+    name: str = "recurrent"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("frailty", self.frailty, ["lognormal", "gamma", None])
+        require_choice("clock", self.clock, ["calendar", "gap"])
+        require_text("at_risk", self.at_risk, optional=True)
+
+    @property
+    def on_gap_clock(self) -> bool:
+        """Whether the baseline restarts at each event."""
+        return self.clock == "gap"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terminal(Process):
+    r"""An event that ends follow-up, such as death. Several are competing causes.
+
+    .. math:: h_i(t) = h_0(t)\exp\{\gamma'w_i(t) + \alpha_v m_i(t) + \alpha_s m_i'(t)
+              + \kappa'b_i + \zeta u_i\}
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``'Surv(start, stop, status == "dead") ~ arm + value(y)'``.
+    baseline, knots, boundary_knots, strata
+        As in `Recurrent`.
+    share_frailty : bool
+        Whether the hazard loads, by :math:`\zeta`, on the first recurrent part's frailty.
+    name : str
+        The part's name in results.
+    """
+
+    share_frailty: bool = True
+    name: str = "terminal"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_choice("share_frailty", self.share_frailty, [True, False])
+        if self.parsed.history_cap:
+            raise FormulaError(
+                "prior_events() counts a process's own events, and a terminal event has none "
+                "before it. The frailty loading ties it to the recurrent events."
+            )
+
+
+def require_text(option: str, value: object, optional: bool = False) -> None:
+    """Refuse an option that should be a string."""
+    if not ((isinstance(value, str) and value) or (optional and value is None)):
+        raise FormulaError(f"{option}={value!r} must be a string.")
+
+
+def _increasing(option: str, given: Any) -> tuple[float, ...]:
+    times = np.asarray(given)
+    if not (
+        times.ndim == 1
+        and times.dtype.kind in "iuf"
+        and times.size <= MAX_KNOTS
+        and np.all(np.isfinite(times) & (times >= 0))
+        and np.all(np.diff(times) > 0)
+    ):
+        raise FormulaError(
+            f"{option}={given!r} must be a list of at most {MAX_KNOTS} increasing times, from 0 up."
+        )
+    return tuple(times.astype(float).tolist())

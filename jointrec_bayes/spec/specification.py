@@ -1,0 +1,170 @@
+"""A whole model as the user stated it, with the checks that span its parts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jointrec_bayes.errors import FormulaError, listed, require_choice
+from jointrec_bayes.spec.factors import Basis, Category, Plain, refuse_steps
+from jointrec_bayes.spec.formula import Surv
+from jointrec_bayes.spec.parts import Marker, Process, Recurrent, Terminal, require_text
+from jointrec_bayes.spec.prior import Prior
+from jointrec_bayes.spec.syntax import Node, variables
+
+
+@dataclass(frozen=True)
+class Specification:
+    """The parts, the names of the id and time columns, and the stated priors."""
+
+    markers: tuple[Marker, ...]
+    recurrent: tuple[Recurrent, ...]
+    terminal: tuple[Terminal, ...]
+    id: str
+    time: str
+    time_unit: str | None
+    entry: str | None
+    priors: dict[str, dict[str, Prior]]
+
+    def __post_init__(self) -> None:
+        require_text("id", self.id)
+        require_text("time", self.time)
+        require_text("time_unit", self.time_unit, optional=True)
+        require_choice("entry", self.entry, ["as_observed", "truncated", None])
+        if not self.processes:
+            raise FormulaError("A joint model needs a recurrent or a terminal part.")
+        names = [part.name for part in self.parts]
+        if len(set(names)) < len(names):
+            raise FormulaError(f"Each part needs its own name=, but they are {listed(names, 20)}.")
+        for part in self.parts:
+            self._check_time_and_groups(part)
+        for process in self.processes:
+            self._check_process(process)
+        for part_name in self.priors:
+            require_choice("priors: part", part_name, names)
+
+    @property
+    def processes(self) -> tuple[Recurrent | Terminal, ...]:
+        """The event parts, recurrent ones first."""
+        return (*self.recurrent, *self.terminal)
+
+    @property
+    def parts(self) -> tuple[Marker | Recurrent | Terminal, ...]:
+        """The markers, then the event parts."""
+        return (*self.markers, *self.processes)
+
+    @property
+    def surv(self) -> Surv:
+        """The first event part's left-hand side, whose start and stop all parts share."""
+        return self.processes[0].surv
+
+    @property
+    def truncated(self) -> bool:
+        """Whether the likelihood conditions on survival to entry."""
+        return self.entry == "truncated" and bool(self.terminal)
+
+    def covariates(self, *parts: Marker | Process) -> list[str]:
+        """List the columns besides time and outcomes that some parts read; by default, all."""
+        names = [name for part in parts or self.parts for name in part.parsed.columns]
+        names += [p.strata for p in parts or self.parts if isinstance(p, Process) and p.strata]
+        return [name for name in dict.fromkeys(names) if name != self.time]
+
+    @property
+    def expressions(self) -> list[Node]:
+        """Every right-hand expression that is evaluated on the data."""
+        factors = [factor for part in self.parts for factor in part.parsed.factors]
+        return [
+            *(f.expression for f in factors if isinstance(f, Plain | Basis)),
+            *(offset for part in self.parts for offset in part.parsed.offsets),
+        ]
+
+    @property
+    def declared_labels(self) -> set[str]:
+        """The columns that the model itself declares to be categories."""
+        factors = [factor for part in self.parts for factor in part.parsed.factors]
+        strata = {process.strata for process in self.processes if process.strata}
+        return strata | {factor.label for factor in factors if isinstance(factor, Category)}
+
+    def to_plain(self) -> dict[str, Any]:
+        """Give the specification as values that JSON can hold."""
+        return asdict(self)
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Specification":
+        """Rebuild a specification, checking every formula afresh."""
+        parts: dict[str, Any] = {
+            key: tuple(kind(**options) for options in plain[key])
+            for key, kind in (("markers", Marker), ("recurrent", Recurrent), ("terminal", Terminal))
+        }
+        priors = {
+            part: {term: Prior(p["family"], **p["parameters"]) for term, p in terms.items()}
+            for part, terms in plain["priors"].items()
+        }
+        parts["priors"] = priors
+        return cls(**plain | parts)
+
+    def _check_time_and_groups(self, part: Marker | Process) -> None:
+        for factor in part.parsed.factors:
+            if isinstance(factor, Category) and factor.label == self.time:
+                raise FormulaError(f"C({self.time}) has no derivative. Use ns({self.time}, 3).")
+            if isinstance(factor, Plain | Basis):
+                refuse_steps(factor.expression, self.time)
+        for offset in part.parsed.offsets:
+            refuse_steps(offset, self.time)
+        for bracket in part.parsed.random:
+            if isinstance(part, Process):
+                raise FormulaError(
+                    f"{part.name}: an event part's random effect is its frailty, so leave out "
+                    f"(... | {bracket.group})."
+                )
+            if bracket.group != self.id:
+                raise FormulaError(
+                    f"{part.name}: random effects are grouped by {bracket.group!r}, but the "
+                    f"model's id is {self.id!r}. Pass id={bracket.group!r}."
+                )
+        for marker in self.markers:
+            if set(variables(marker.parsed.response)[:1]) & set(self.covariates(part)):
+                advice = (
+                    f"Write value({marker.name}) for its latent value."
+                    if isinstance(part, Process)
+                    else "Markers are tied to each other through their random effects."
+                )
+                raise FormulaError(f"{part.name} uses the marker {marker.name} as a term. {advice}")
+
+    def _check_process(self, process: Process) -> None:
+        markers = [marker.name for marker in self.markers]
+        for link in process.parsed.links:
+            if link.marker not in markers:
+                known = f"The markers are {listed(markers, 20)}" if markers else "There is none"
+                raise FormulaError(
+                    f"{link.label} must name a marker by its whole left-hand side. {known}."
+                )
+        if (process.surv.start, process.surv.stop) != (self.surv.start, self.surv.stop):
+            raise FormulaError(
+                f"{process.parsed.response} and {self.processes[0].parsed.response} must use the "
+                "same start and stop, because all event parts read the same rows."
+            )
+
+
+def as_parts[P: (Marker, Recurrent, Terminal)](given: Any, kind: type[P]) -> tuple[P, ...]:
+    """Read nothing, a formula, a part, or a list of these."""
+    if given is None:
+        return ()
+    items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
+    if not all(isinstance(item, str | kind) for item in items):
+        name = kind.__name__
+        raise FormulaError(f"{name.lower()}= takes a formula, a jr.{name}, or a list of them.")
+    return tuple(kind(item) if isinstance(item, str) else item for item in items)
+
+
+def as_priors(given: object) -> dict[str, dict[str, Prior]]:
+    """Copy the nested dict of priors, checking its form."""
+    if given is None:
+        return {}
+    if isinstance(given, Mapping) and all(
+        isinstance(terms, Mapping) and all(isinstance(prior, Prior) for prior in terms.values())
+        for terms in given.values()
+    ):
+        return {part: dict(terms) for part, terms in given.items()}
+    raise FormulaError(
+        'priors is a dict of dicts: {"recurrent": {"value(y)": jr.Prior("Normal", sigma=0.5)}}.'
+    )
