@@ -1,0 +1,1 @@
+"""From a specification and a cohort to arrays: designs, time nodes and scaled priors."""

@@ -1,0 +1,187 @@
+"""All the arrays that the likelihood reads from one cohort."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign
+from jointrec_bayes.design.layout import ONE, Layout
+from jointrec_bayes.design.learning import measured_places
+from jointrec_bayes.design.predictor import Grid, Predictor
+from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule
+from jointrec_bayes.design.segments import Segments, event_moments, exposure
+from jointrec_bayes.errors import DataError, counted, listed
+from jointrec_bayes.spec.calculus import evaluate
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """One marker's measurements less any offset, with X and Z as (columns, measurements)."""
+
+    subject: np.ndarray
+    time: np.ndarray
+    y: np.ndarray
+    x: np.ndarray
+    z: np.ndarray
+
+
+@dataclass(frozen=True)
+class MarkerSums:
+    """Each subject's sums of squares and products, which are all that a Gaussian marker needs.
+
+    With R = (-X, y - X `centre`) and c = theta[`positions`] - `centre`, the residuals are R c.
+    Working about a `centre` near the estimates keeps the sums exact for a marker near 100,000.
+    """
+
+    positions: tuple[int, ...]
+    sigma: int
+    effects: tuple[int, ...]
+    centre: np.ndarray
+    count: np.ndarray
+    rr: np.ndarray
+    zr: tuple[np.ndarray, ...]
+    zz: tuple[tuple[np.ndarray, ...], ...]
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """A process's log intensity at time nodes, and the nodes' weights (nodes, segments)."""
+
+    log_intensity: Predictor
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class ProcessArrays:
+    """A process's time at risk, each subject's event count, and the summed log intensity there."""
+
+    exposure: Exposure
+    count: np.ndarray
+    at_events: Predictor
+
+
+@dataclass(frozen=True)
+class LateEntry:
+    """Each terminal process's exposure before entry, and a rule over the random effects."""
+
+    exposures: tuple[Exposure | None, ...]
+    rule: NormalRule
+
+
+@dataclass(frozen=True)
+class CohortArrays:
+    """The data of the likelihood. Arrays over subjects end in an axis of length `size`."""
+
+    layout: Layout
+    size: int
+    markers: tuple[MarkerSums, ...]
+    processes: tuple[ProcessArrays, ...]
+    frailty_rule: NormalRule
+    late_entry: LateEntry | None
+
+
+def cohort_arrays(
+    blueprint: Blueprint, cohort: Cohort, resolution: Resolution, typical: np.ndarray, pooled: bool
+) -> CohortArrays:
+    """Lay a cohort out for parameters near `typical`.
+
+    If `pooled`, terms that involve no latent effect keep only their total over subjects.
+    """
+    markers = tuple(_marker_sums(blueprint, cohort, m, typical, pooled) for m in blueprint.markers)
+    processes, before_entry = [], []
+    for process in blueprint.processes:
+        spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
+        at_risk = lay_nodes(blueprint, cohort, process, spans, resolution.time, typical)
+        events = Grid.at(blueprint, cohort, event_moments(cohort, process.part))
+        at_events = events.totals(events.log_intensity(process), pooled)
+        processes.append(ProcessArrays(at_risk, 1.0 * cohort.count(process.part.name), at_events))
+        if blueprint.spec.truncated and process.part in blueprint.spec.terminal:
+            entry = cohort.entry[spans.subject]
+            early = replace(spans, stop=np.minimum(spans.stop, entry)).take(spans.start < entry)
+            before_entry.append(
+                lay_nodes(blueprint, cohort, process, early, resolution.time, typical)
+            )
+    late_entry = None
+    if blueprint.spec.truncated and np.any(cohort.entry > 0):
+        is_linked = any(cause.parsed.links for cause in blueprint.spec.terminal)
+        rule = normal_rule(len(blueprint.layout.sds), resolution.effects if is_linked else 1)
+        late_entry = LateEntry((*[None] * len(blueprint.spec.recurrent), *before_entry), rule)
+    frailty_rule = normal_rule(1, resolution.frailty)
+    return CohortArrays(
+        blueprint.layout, len(cohort), markers, tuple(processes), frailty_rule, late_entry
+    )
+
+
+def lay_nodes(
+    blueprint: Blueprint,
+    cohort: Cohort,
+    process: ProcessDesign,
+    spans: Segments,
+    nodes: int,
+    typical: np.ndarray,
+) -> Exposure:
+    """Put time nodes on segments, and lay a process's log intensity out on them."""
+    times, weights = spans.nodes(nodes, process.grading(typical))
+    grid = Grid(blueprint, cohort, spans, times)
+    return Exposure(grid.predictor(grid.log_intensity(process)), weights)
+
+
+def measurements(blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign) -> Measurements:
+    """Evaluate a marker's columns where it was measured."""
+    places, times = measured_places(cohort, marker.part)
+    frame = blueprint.frame(marker.part, cohort, places, times[None])
+    columns, offsets = (*marker.fixed, *marker.random), marker.part.parsed.offsets
+    matrix = frame.values(columns)[:, 0]
+    shifts = [np.ravel(evaluate(offset, frame.lookup).value + 0 * times) for offset in offsets]
+    labels = [*(column.label for column in columns), *map(str, offsets)]
+    for label, values in zip(labels, [*matrix, *shifts], strict=True):
+        if (bad := ~np.isfinite(values)).any():
+            ids = cohort.ids[np.unique(places.subject[bad])]
+            raise DataError(
+                f"visits: {label} is not finite in {counted(int(bad.sum()), 'row')} ({ids.name} "
+                f"{listed(ids)}). Correct the data, or shift the argument, as in log(x + 1)."
+            )
+    y = cohort.visits.values[marker.part.name][places.visit] - sum(shifts)
+    return Measurements(places.subject, times, y, *np.split(matrix, [len(marker.fixed)]))
+
+
+def check_follow_up(blueprint: Blueprint, cohort: Cohort) -> None:
+    """Refuse a model that is not finite somewhere on the follow-up, its very ends included."""
+    for marker in blueprint.markers:
+        measurements(blueprint, cohort, marker)
+    for process in blueprint.processes:
+        spans = exposure(blueprint.spec, cohort, process.part, [])
+        ends = Grid(blueprint, cohort, spans, np.stack([spans.start, spans.stop]))
+        ends.predictor(ends.terms(process))
+        events = event_moments(cohort, process.part)
+        if process.baseline.kind == "weibull" and (at_zero := events.stop == events.origin).any():
+            ids = cohort.ids[np.unique(events.subject[at_zero])]
+            raise DataError(
+                f"events[{str(process.part.surv.status)!r}] marks an event with the clock at 0 in "
+                f"{counted(int(at_zero.sum()), 'row')} ({ids.name} {listed(ids)}), where a Weibull "
+                "rate is 0 or infinite. Choose another baseline, or give those rows some length."
+            )
+
+
+def _marker_sums(
+    blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign, typical: np.ndarray, pooled: bool
+) -> MarkerSums:
+    measured, size = measurements(blueprint, cohort, marker), len(cohort)
+
+    def by_subject(rows: np.ndarray) -> np.ndarray:
+        return np.array([np.bincount(measured.subject, row, size) for row in rows], dtype=float)
+
+    centre = typical[list(marker.beta)]
+    r = np.vstack([-measured.x, measured.y - centre @ measured.x])
+    if pooled:
+        count, rr = np.array([r.shape[1] / size]), (r @ r.T).reshape(-1, 1) / size
+    else:
+        count = 1.0 * np.bincount(measured.subject, minlength=size)
+        rr = np.vstack([by_subject(row * r) for row in r])
+    zr = tuple(by_subject(z * r) for z in measured.z)
+    zz = tuple(tuple(by_subject(z * measured.z[: j + 1])) for j, z in enumerate(measured.z))
+    positions = (*marker.beta, ONE)
+    return MarkerSums(
+        positions, marker.sigma, marker.effects, np.append(centre, 0), count, rr, zr, zz
+    )

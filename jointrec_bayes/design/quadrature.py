@@ -1,0 +1,62 @@
+"""How finely the integrals over time, the frailty and the random effects are taken."""
+
+import itertools
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+
+_LADDERS = {
+    "time": (2, 3, 4, 5, 6, 8, 10, 12, 16, 24, 32, 48, 64, 96),
+    "frailty": (3, 5, 7, 9, 11, 15, 21, 31, 45, 65, 95),
+    "effects": (3, 5, 7, 9, 13, 19, 27),
+}
+MOST_GRID_DIMENSIONS = 3
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """Nodes on each time segment, over a frailty, and along each random effect."""
+
+    time: int = 12
+    frailty: int = 15
+    effects: int = 5
+
+    def ladder(self, axis: str) -> list["Resolution"]:
+        """List the resolutions that differ from this one along one axis, coarsest first."""
+        return [replace(self, **{axis: nodes}) for nodes in _LADDERS[axis]]
+
+
+@dataclass(frozen=True)
+class NormalRule:
+    """Nodes (dimensions, count) and log weights that integrate against a standard normal."""
+
+    nodes: np.ndarray
+    log_weights: np.ndarray
+
+
+@cache
+def normal_rule(dimensions: int, per_axis: int) -> NormalRule:
+    """Give a Gauss-Hermite grid, or beyond three dimensions 8 x per_axis^2 quasi-random pairs."""
+    if dimensions > MOST_GRID_DIMENSIONS:
+        half = ndtri(quasi_random(dimensions, 2 ** int(np.ceil(np.log2(8 * per_axis**2)))))
+        # Whitened, mirrored points are exact for cubics. They are spread wide to reach the tails.
+        half = np.linalg.solve(np.linalg.cholesky(half @ half.T / half.shape[1]), half)
+        spread = 1 + 0.4 / np.sqrt(dimensions)
+        nodes = np.stack([half, -half], axis=-1).reshape(dimensions, -1) * spread
+        log_weights = -0.5 * (1 - spread**-2) * (nodes**2).sum(axis=0)
+        return NormalRule(nodes, log_weights - np.logaddexp.reduce(log_weights))
+    points, weights = np.polynomial.hermite_e.hermegauss(per_axis)
+    picks = np.array(list(itertools.product(range(per_axis), repeat=dimensions)), dtype=int).T
+    log_weights = np.log(weights / weights.sum())[picks].sum(axis=0)
+    return NormalRule(np.ascontiguousarray(points[picks]), log_weights)
+
+
+@cache
+def quasi_random(dimensions: int, count: int) -> np.ndarray:
+    """Give the first `count` Sobol points (dimensions, count), a power of two, in mid-cell."""
+    from scipy.stats import qmc  # A second to import, which few calls need to wait for.
+
+    points = qmc.Sobol(dimensions, rng=0).random(count).T
+    return (np.floor(points * count) + 0.5) / count

@@ -1,0 +1,1 @@
+"""The likelihood and priors as a PyMC model."""

@@ -1,0 +1,151 @@
+"""The counting-process likelihood, and what the events say about the random effects."""
+
+from dataclasses import dataclass
+
+from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.likelihood.frailty import TINY, FrailtyPosterior, Tally, expected_at_mode
+from jointrec_bayes.likelihood.gaussian import (
+    Gaussian,
+    Vector,
+    cholesky,
+    dot,
+    solve_lower,
+    solve_upper,
+)
+from jointrec_bayes.likelihood.intensity import Hazard, Linear
+from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
+from jointrec_bayes.likelihood.ops import Array, Ops, pick
+
+
+@dataclass(frozen=True)
+class Events:
+    r"""Every event process at known (extended) parameters.
+
+    Given the latent effects, a subject's log likelihood for a process is
+    :math:`\sum_{\text{events}} \log\lambda(t) - \int \lambda(t)\,dt`.
+    """
+
+    xp: Ops
+    arrays: CohortArrays
+    theta: Array
+    hazards: tuple[Hazard, ...]
+    at_events: tuple[Linear, ...]
+
+    @classmethod
+    def of(cls, xp: Ops, arrays: CohortArrays, theta: Array) -> "Events":
+        """Evaluate all that does not depend on the latent effects."""
+        hazards = tuple(Hazard.of(xp, p.exposure, theta, arrays.size) for p in arrays.processes)
+        at_events = tuple(Linear.of(p.at_events, theta, None) for p in arrays.processes)
+        return cls(xp, arrays, theta, hazards, at_events)
+
+    def tallies(self, effects: Vector) -> list[Tally]:
+        """Give each process's event counts and cumulative intensities, without frailty."""
+        pairs = zip(self.arrays.processes, self.hazards, strict=True)
+        return [Tally(process.count, hazard.cumulative(effects)) for process, hazard in pairs]
+
+    def frailties(self, tallies: list[Tally]) -> list[FrailtyPosterior]:
+        """Give each frailty's distribution, given the random effects behind `tallies`."""
+        layout = self.arrays.layout
+        return [FrailtyPosterior.of(self.xp, f, self.theta, tallies) for f in layout.frailties]
+
+    def without_frailty(self, effects: Vector, tallies: list[Tally]) -> Array:
+        """Give the terms of the log likelihood that no frailty touches."""
+        return sum(each.at(effects)[..., 0, :] for each in self.at_events) - self._unshared(tallies)
+
+    def log_likelihood(self, effects: Vector) -> Array:
+        """Give each subject's log likelihood at known random effects, frailties integrated out."""
+        tallies = self.tallies(effects)
+        return self.without_frailty(effects, tallies) + self._integrated(tallies)
+
+    def log_survival_to_entry(self) -> Array:
+        """Give the log chance of reaching entry alive, over the prior of b and u.
+
+        The nodes over b take a new first axis, so `theta` must have all its leading axes.
+        """
+        xp, entry, size = self.xp, self.arrays.late_entry, self.arrays.size
+        assert entry is not None
+        along_first = (slice(None), *[None] * self.theta.ndim)
+        nothing = 0 * self.arrays.processes[0].count
+        root = effects_root(xp, self.arrays.layout, self.theta)
+        scores = [entry.rule.nodes[j][along_first] + nothing for j in range(len(root))]
+        effects = effects_from_prior(root, scores)
+        tallies = [
+            Tally(
+                nothing,
+                nothing
+                if each is None
+                else Hazard.of(xp, each, self.theta, size).cumulative(effects),
+            )
+            for each in entry.exposures
+        ]
+        terms = (
+            entry.rule.log_weights[along_first]
+            + self._integrated(tallies)
+            - self._unshared(tallies)
+        )
+        largest = xp.held(terms.max(axis=0))
+        return largest + xp.log(xp.exp(terms - largest).sum(axis=0))
+
+    def update(self, before: Gaussian, around: Vector) -> Gaussian:
+        """Move a Gaussian for b by one Newton step on the events, taken at `around`.
+
+        When the events fell informs b whatever the frailty, through the spread of the loadings
+        over time. How many there were informs only the sum of b's mean effect and the frailty.
+        """
+        xp, size = self.xp, len(around)
+        precision = [list(row) for row in before.precision]
+        offset = [mean - x for mean, x in zip(before.mean, around, strict=True)]
+        gradient: Vector = [0.0] * size
+        for k, (process, hazard) in enumerate(
+            zip(self.arrays.processes, self.hazards, strict=True)
+        ):
+            moved = hazard.log_intensity.predictor.effects
+            if not moved:
+                continue
+            masses = hazard.masses(around)
+            total = hazard.by_subject(masses) + TINY
+            weighted = {i: masses * hazard.log_intensity.loading(i) for i in moved}
+            average = [
+                hazard.by_subject(weighted[i]) / total if i in moved else 0.0 for i in range(size)
+            ]
+
+            scores, extra = solve_lower(before.root, average), self._frailty_variance(k)
+            mean, variance = dot(average, offset), dot(scores, scores) + extra
+            expected = expected_at_mode(xp, mean, variance, process.count, total)
+            surplus = process.count - expected
+            discount = 1 / (1 + expected * extra)
+            level_pull = (expected * variance + 1) * surplus * discount
+            for i in moved:
+                at_events = self.at_events[k].loading(i)[..., 0, :]
+                gradient[i] = gradient[i] + at_events + (level_pull - process.count) * average[i]
+                for j in moved[: moved.index(i) + 1]:
+                    second = (
+                        hazard.by_subject(weighted[i] * hazard.log_intensity.loading(j)) / total
+                    )
+                    spread = expected * (second - average[i] * average[j])
+                    precision[i][j] = (
+                        precision[i][j] + spread + expected * discount * average[i] * average[j]
+                    )
+                    gradient[i] = gradient[i] - spread * offset[j]
+                    if j != i:
+                        gradient[j] = gradient[j] - spread * offset[i]
+        root = cholesky(xp, precision)
+        step = solve_upper(root, solve_lower(root, gradient))
+        return Gaussian([m + s for m, s in zip(before.mean, step, strict=True)], precision, root)
+
+    def _integrated(self, tallies: list[Tally]) -> Array:
+        return sum(each.log_integral(self.arrays.frailty_rule) for each in self.frailties(tallies))
+
+    def _unshared(self, tallies: list[Tally]) -> Array:
+        frail = {p for f in self.arrays.layout.frailties for p in (f.process, *dict(f.loadings))}
+        return sum(tally.total for k, tally in enumerate(tallies) if k not in frail)
+
+    def _frailty_variance(self, process: int) -> Array:
+        for frailty in self.arrays.layout.frailties:
+            scale = pick(self.theta, frailty.scale)
+            variance = scale if frailty.kind == "gamma" else scale * scale
+            if process == frailty.process:
+                return variance
+            if process in (loadings := dict(frailty.loadings)):
+                return variance * pick(self.theta, loadings[process]) ** 2
+        return 0.0

@@ -1,0 +1,67 @@
+"""One small Gaussian for each subject.
+
+Vectors are lists and matrices are lists of rows up to the diagonal, whose entries are arrays over
+subjects. A few whole-array operations then replace one LAPACK call for each subject.
+"""
+
+from dataclasses import dataclass
+
+from jointrec_bayes.likelihood.ops import Array, Ops
+
+type Vector = list[Array]
+type Triangle = list[list[Array]]
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """N(`mean`, `precision`^-1), with `precision` = `root` `root`'."""
+
+    mean: Vector
+    precision: Triangle
+    root: Triangle
+
+    def at(self, scores: Vector) -> Vector:
+        """Map standard normal scores to this distribution."""
+        return [m + d for m, d in zip(self.mean, solve_upper(self.root, scores), strict=True)]
+
+    def log_density(self, xp: Ops, point: Vector) -> Array:
+        """Give the log density, less the constant of a standard normal."""
+        gaps = [x - m for x, m in zip(point, self.mean, strict=True)]
+        scores = [dot([row[j] for row in self.root[j:]], gaps[j:]) for j in range(len(gaps))]
+        return log_determinant(xp, self.root) - 0.5 * dot(scores, scores)
+
+
+def dot(first: Vector, second: Vector) -> Array:
+    """Sum the products of the entries that both vectors have."""
+    return sum(a * b for a, b in zip(first, second, strict=False))
+
+
+def cholesky(xp: Ops, matrix: Triangle) -> Triangle:
+    """Factor a positive definite matrix as L L'."""
+    root: Triangle = []
+    for entries in matrix:
+        row = solve_lower(root, entries[:-1])
+        root.append([*row, xp.sqrt(entries[-1] - dot(row, row))])
+    return root
+
+
+def solve_lower(root: Triangle, vector: Vector) -> Vector:
+    """Solve L x = vector."""
+    solution: Vector = []
+    for row, entry in zip(root, vector, strict=True):
+        solution.append((entry - dot(row, solution)) / row[-1])
+    return solution
+
+
+def solve_upper(root: Triangle, vector: Vector) -> Vector:
+    """Solve L' x = vector."""
+    solution: Vector = []
+    for j in reversed(range(len(root))):
+        below = [row[j] for row in root[j + 1 :]]
+        solution.insert(0, (vector[j] - dot(below, solution)) / root[j][j])
+    return solution
+
+
+def log_determinant(xp: Ops, root: Triangle) -> Array:
+    """Give log det L."""
+    return sum(xp.log(row[-1]) for row in root)

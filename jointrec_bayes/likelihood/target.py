@@ -1,0 +1,96 @@
+"""Everything that the posterior density reads, split into its structure and its arrays.
+
+Two targets of the same structure share one compiled density, whatever their arrays hold.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.design.priors import PriorSet
+from jointrec_bayes.likelihood.coordinates import Coordinates
+
+
+@dataclass(frozen=True)
+class PriorFamily:
+    """The quantities whose priors are of one PyMC family, and that family's arguments."""
+
+    name: str
+    positions: tuple[int, ...]
+    keywords: tuple[str, ...]
+    arguments: tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A posterior, or without `arrays` a prior.
+
+    NUTS moves in `coordinates`, and in `latent` standard normal scores for each subject. If
+    `event_aware`, the scores are whitened against the events as well as the measurements.
+    """
+
+    coordinates: Coordinates
+    priors: tuple[PriorFamily, ...]
+    arrays: CohortArrays | None
+    latent: int
+    event_aware: bool
+
+    @property
+    def size(self) -> int:
+        """The number of dimensions in which NUTS moves."""
+        return len(self.coordinates.layout) + self.latent * (self.arrays.size if self.arrays else 0)
+
+    def with_arrays(self, convert: Callable[[np.ndarray], Any]) -> "Target":
+        """Replace every array, in a fixed order."""
+        return map_arrays(self, convert)
+
+    def flatten(self) -> tuple[str, list[np.ndarray]]:
+        """Describe the structure in words, and list the arrays."""
+        arrays: list[np.ndarray] = []
+
+        def describe(array: np.ndarray) -> tuple[str, tuple[int | None, ...]]:
+            arrays.append(np.ascontiguousarray(array))
+            return array.dtype.name, static_shape(array)
+
+        return repr(self.with_arrays(describe)), arrays
+
+
+def static_shape(array: np.ndarray) -> tuple[int | None, ...]:
+    """Keep only the axes that broadcast, so that the number of nodes or rows may change."""
+    return tuple(1 if length == 1 else None for length in array.shape)
+
+
+def prior_families(priors: PriorSet) -> tuple[PriorFamily, ...]:
+    """Group the priors by family. Cutting a prior to a range changes only its constant."""
+    groups: dict[str, dict[int, dict[str, float]]] = {}
+    for position, slot in enumerate(priors.slots):
+        if slot.prior is None or slot.prior.family == "Uniform":
+            continue
+        family, arguments = slot.prior.family, slot.prior.parameters
+        if family in ("HalfNormal", "TruncatedNormal"):
+            family, arguments = (
+                "Normal",
+                {"mu": arguments.get("mu", 0), "sigma": arguments["sigma"]},
+            )
+        groups.setdefault(family, {})[position] = arguments
+    families = []
+    for name, members in groups.items():
+        keywords = tuple(next(iter(members.values())))
+        columns = [np.array([each[key] for each in members.values()], float) for key in keywords]
+        families.append(PriorFamily(name, tuple(members), keywords, tuple(columns)))
+    return tuple(families)
+
+
+def map_arrays(held: Any, convert: Callable[[np.ndarray], Any]) -> Any:
+    """Replace every array in nested tuples and dataclasses."""
+    if isinstance(held, np.ndarray):
+        return convert(held)
+    if isinstance(held, tuple):
+        return tuple(map_arrays(item, convert) for item in held)
+    if is_dataclass(held) and not isinstance(held, type):
+        mapped = {f.name: map_arrays(getattr(held, f.name), convert) for f in fields(held)}
+        return replace(held, **mapped)
+    return held

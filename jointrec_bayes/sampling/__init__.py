@@ -1,0 +1,1 @@
+"""NUTS: compiling, starting, running, and judging the run."""

@@ -1,0 +1,98 @@
+"""What a run of the sampler reports about itself."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.errors import counted
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+MAX_QUADRATURE_SHIFT = 0.1
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """The worst value of each convergence check, and how the draws were made.
+
+    Attributes
+    ----------
+    r_hat, ess : float
+        The largest rank-normalised R-hat, and the smallest bulk or tail effective sample size.
+    slowest : str
+        The parameter with the smallest effective sample size.
+    divergences : int
+        Divergent transitions after warm-up.
+    quadrature_shift : float
+        The sd, over posterior draws, of the change in log likelihood on finer nodes. No posterior
+        mean can move by more than about this many posterior sds.
+    nodes : dict
+        The nodes used on each time segment, over a frailty and along each random effect.
+    tune, target_accept, runs, seed
+        Warm-up draws and target acceptance of the last run, how many runs it took, and the seed.
+    cpu_seconds : float
+        CPU time of all runs, with their warm-up, starting values and checks, but not compiling.
+    """
+
+    r_hat: float
+    ess: float
+    slowest: str
+    divergences: int
+    quadrature_shift: float
+    nodes: dict[str, int]
+    tune: int
+    target_accept: float
+    runs: int
+    seed: int
+    cpu_seconds: float
+
+    @property
+    def has_mixed(self) -> bool:
+        """Whether R-hat and the effective sample size are good enough."""
+        return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
+
+    @property
+    def is_accurate(self) -> bool:
+        """Whether finer quadrature would leave the posterior as it is."""
+        return self.quadrature_shift <= MAX_QUADRATURE_SHIFT
+
+    @property
+    def problems(self) -> list[str]:
+        """Each failed check, in words, with what to try."""
+        found = []
+        if not self.has_mixed:
+            found.append(
+                f"R-hat is {self.r_hat:.3f} (at most {MAX_R_HAT} is needed) and the effective "
+                f"sample size {self.ess:.0f} (at least {MIN_ESS}), lowest for {self.slowest}: "
+                "raise draws and tune, or simplify the model"
+            )
+        if self.divergences:
+            found.append(
+                f"{counted(self.divergences, 'divergence')} after warm-up: tighten the priors of "
+                "what the data barely inform, or simplify the model"
+            )
+        if not self.is_accurate:
+            found.append(
+                f"quadrature error may shift estimates by {self.quadrature_shift:.2g} sd: choose "
+                "a smoother baseline or trajectory"
+            )
+        return found
+
+
+def mixing(draws: np.ndarray) -> pd.DataFrame:
+    """Give each parameter's ESS and R-hat, from draws of shape (chains, draws, parameters)."""
+    columns = ["ess_bulk", "ess_tail", "r_hat"]
+    if draws.shape[1] < 4:
+        return pd.DataFrame(np.nan, index=range(draws.shape[2]), columns=columns)
+    from arviz_stats.base import array_stats  # A second to import, which predictions do not need.
+
+    # One chain is compared with itself, half against half.
+    chains = draws if len(draws) > 1 else np.stack(np.split(draws[0, : draws.shape[1] // 2 * 2], 2))
+    with np.errstate(all="ignore"):
+        values = [
+            array_stats.ess(draws, chain_axis=0, draw_axis=1, method="bulk"),
+            array_stats.ess(draws, chain_axis=0, draw_axis=1, method="tail", prob=(0.05, 0.95)),
+            array_stats.rhat(chains, chain_axis=0, draw_axis=1),
+        ]
+    return pd.DataFrame(dict(zip(columns, values, strict=True)))

@@ -1,0 +1,94 @@
+"""Run nutpie's NUTS on a compiled density."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numba
+import numpy as np
+import nutpie
+import xarray as xr
+from numba.core.ccallback import CFunc
+from nutpie.compile_pymc import CompiledPyMCModel
+
+from jointrec_bayes.sampling.density import Density
+
+_STATISTICS = [
+    "diverging",
+    "energy",
+    "logp",
+    "depth",
+    "maxdepth_reached",
+    "n_steps",
+    "step_size",
+    "mean_tree_accept",
+]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One run's length and care."""
+
+    draws: int
+    tune: int
+    chains: int
+    cores: int | None
+    target_accept: float
+    progress: bool
+
+
+def run_nuts(density: Density, settings: Settings, seed: int) -> tuple[np.ndarray, xr.Dataset]:
+    """Give the population coordinates (chains, draws, parameters) and the sampler's statistics."""
+    kept, size = len(density.target.coordinates.layout), density.target.size
+    model = CompiledPyMCModel(
+        compiled_logp_func=density.callback,
+        compiled_expand_func=_keep_leading(),
+        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
+        user_data=density.table,
+        n_expanded=kept,
+        shape_info=(["position"], [slice(0, kept)], [(kept,)]),
+        _n_dim=size,
+        _shapes={"position": (kept,)},
+        _coords={},
+        dims={},
+        shared_data={},
+        shared_var_keys={},
+        logp_func=None,
+        expand_func=None,
+    )
+    # A blocking call would swallow Ctrl-C and return a partial run.
+    sampler = nutpie.sample(
+        model,
+        draws=settings.draws,
+        tune=settings.tune,
+        chains=settings.chains,
+        cores=settings.cores,
+        target_accept=settings.target_accept,
+        progress_bar=settings.progress,
+        seed=seed,
+        save_warmup=False,
+        blocking=False,
+    )
+    try:
+        trace = sampler.wait()
+    except KeyboardInterrupt:
+        sampler.cancel()
+        raise
+    return trace.posterior["position"].to_numpy(), trace.sample_stats.to_dataset()[_STATISTICS]
+
+
+@cache
+def _keep_leading() -> CFunc:
+    """Store only the population coordinates, so that memory does not grow with subjects x draws."""
+    doubles = numba.types.CPointer(numba.float64)
+
+    @numba.cfunc(
+        numba.int64(numba.uint64, numba.uint64, doubles, doubles, numba.types.voidptr), cache=True
+    )
+    def keep_leading(
+        size: int, kept: int, position: np.ndarray, stored: np.ndarray, data: int
+    ) -> int:
+        for k in range(kept):
+            stored[k] = position[k]
+        return 0
+
+    return keep_leading

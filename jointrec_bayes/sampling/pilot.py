@@ -1,0 +1,118 @@
+"""Find the two-stage estimate, and tune the coordinates to the posterior's shape there.
+
+With every latent score at zero, each subject sits on the trajectory fitted to the measurements,
+so maximising the density is the two-stage analysis. Chains that start there stay out of the false
+modes that reverse the association's sign.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from jointrec_bayes.errors import DataError
+from jointrec_bayes.likelihood.coordinates import Coordinates
+from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.sampling.density import bind
+
+_NEWTON_STEPS = 60
+_PROBE = 1e-4
+# The posterior sd, roughly, of the log of a baseline's roughness.
+_ROUGHNESS_STEP = 0.7
+
+
+def climb(target: Target, free: list[int]) -> Target:
+    """Centre the coordinates `free` on their mode, by Newton's method, and whiten them there."""
+    for _ in range(_NEWTON_STEPS):
+        density, origin = bind(target), np.zeros(target.size)
+        height, gradient = density(origin)
+        if not np.isfinite(height):
+            raise DataError(
+                "The model's density is not finite at its starting values. Look for extreme "
+                "covariates or offsets, and for priors that rule out the data."
+            )
+        slopes = []
+        for k in free:
+            origin[k] = _PROBE
+            slopes.append(density(origin)[1][free])
+            origin[k] = 0
+        curvature = (gradient[free] - np.nan_to_num(slopes)) / _PROBE
+        sharpness, axes = np.linalg.eigh((curvature + curvature.T) / 2)
+        whiten = axes / np.sqrt(np.maximum(np.abs(sharpness), 0.05)) @ axes.T
+        step = whiten @ whiten @ gradient[free]
+        has_arrived = step @ gradient[free] < 1e-3 and np.abs(sharpness).min() > 0.05
+        for _ in range(40):
+            origin[free] = step
+            if density(origin)[0] >= height:
+                break
+            step = step / 2
+        centre, root = target.coordinates.centre, target.coordinates.root.copy()
+        centre = centre + step @ root[free]
+        root[free] = whiten @ root[free]
+        target = replace(target, coordinates=replace(target.coordinates, centre=centre, root=root))
+        if has_arrived:
+            break
+    return target
+
+
+def two_stage_start(target: Target, marker_parameters: list[int]) -> Target:
+    """Fit the markers with the links at zero, then everything but the baselines' roughness."""
+    if marker_parameters:
+        target = climb(target, marker_parameters)
+    return climb(target, _without_roughness(target.coordinates))
+
+
+def tuned(target: Target) -> Target:
+    """Turn the coordinates that `climb` left into the ones to sample in."""
+    coordinates = target.coordinates
+    if (shrinkage := coordinates.shrinkage) is None:
+        return target
+    size, shrunk, scales = (
+        len(coordinates.layout),
+        list(shrinkage.positions),
+        list(shrinkage.scales),
+    )
+    rest = [k for k in _without_roughness(coordinates) if k not in shrunk]
+    whitened = coordinates.root[_without_roughness(coordinates)]
+    covariance = whitened.T @ whitened
+    # So far each shrunk coefficient is its score times a fixed scale.
+    scale = coordinates.map(NUMPY, np.zeros(size)).quantities[scales]
+    score_precision = np.linalg.inv(covariance[np.ix_(shrunk, shrunk)])
+    groups = [np.equal(scales, each) for each in dict.fromkeys(scales)]
+    spectra = [np.linalg.eigh(score_precision[np.ix_(group, group)]) for group in groups]
+    precision = np.maximum(np.concatenate([values for values, _ in spectra]), 1)
+    axes = block_diag(*(vectors for _, vectors in spectra))
+    scores = coordinates.centre[shrunk] @ axes
+
+    follow = score_precision @ covariance[np.ix_(shrunk, rest)] * coordinates.ranges.line[rest]
+    spread = np.zeros((len(shrunk), size))
+    spread[:, shrunk], spread[:, rest] = axes.T, axes.T @ follow / scale[:, None]
+    centre, root = coordinates.centre.copy(), np.eye(size)
+    centre[rest] -= centre[shrunk] @ follow
+    centre[shrunk] = 0
+    residual = np.vstack([-follow, np.eye(len(rest))])
+    remaining = residual.T @ covariance[np.ix_(shrunk + rest, shrunk + rest)] @ residual
+    root[np.ix_(rest, rest)] = np.linalg.cholesky(remaining).T
+    root[scales, scales] = _ROUGHNESS_STEP
+    learnt = {"information": (precision - 1) / scale**2, "pull": precision * scores / scale}
+    shrinkage = replace(shrinkage, spread=spread, **learnt)
+    return replace(
+        target, coordinates=replace(coordinates, centre=centre, root=root, shrinkage=shrinkage)
+    )
+
+
+def retuned(target: Target, positions: np.ndarray) -> Target:
+    """Whiten the coordinates against draws (count, parameters) from an earlier run."""
+    coordinates, (count, size) = target.coordinates, positions.shape
+    covariance = np.atleast_2d(np.cov(positions.T))
+    damping = min(1.0, 5 * size / count)
+    covariance += damping * (np.diag(np.diag(covariance) + 0.01) - covariance)
+    centre = coordinates.centre + np.median(positions, axis=0) @ coordinates.root
+    root = np.linalg.cholesky(covariance).T @ coordinates.root
+    return replace(target, coordinates=replace(coordinates, centre=centre, root=root))
+
+
+def _without_roughness(coordinates: Coordinates) -> list[int]:
+    fixed = coordinates.shrinkage.scales if coordinates.shrinkage else ()
+    return [k for k in range(len(coordinates.layout)) if k not in fixed]

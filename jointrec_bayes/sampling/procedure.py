@@ -1,0 +1,136 @@
+"""From a model and its data to checked posterior draws, mending what can be mended."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+import xarray as xr
+from threadpoolctl import threadpool_limits
+
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.design.arrays import cohort_arrays
+from jointrec_bayes.design.blueprint import Blueprint
+from jointrec_bayes.design.priors import PriorSet
+from jointrec_bayes.design.quadrature import Resolution
+from jointrec_bayes.errors import require_count
+from jointrec_bayes.likelihood.coordinates import first_coordinates
+from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.likelihood.target import Target, prior_families
+from jointrec_bayes.sampling.density import bind
+from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, mixing
+from jointrec_bayes.sampling.nuts import Settings, run_nuts
+from jointrec_bayes.sampling.pilot import retuned, tuned, two_stage_start
+from jointrec_bayes.sampling.refinement import ErrorGauge, Layer
+
+DRAWS, TUNE, TARGET_ACCEPT = 1000, 250, 0.8
+_MOST_RUNS = 4
+_MORE_CAREFUL = {0.8: 0.95, 0.95: 0.99}
+# Well under the limit, because the pilot's idea of the posterior is rough.
+_TOLERANCE = MAX_QUADRATURE_SHIFT / 2.5
+_PILOT = Resolution(time=10, frailty=11, effects=5)
+_FEWEST = Resolution(time=2, frailty=3, effects=3)
+# From about this many events a subject, whitening against them repays its cost.
+_MANY_EVENTS = 6
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A target in tuned coordinates, on nodes that `lay_out` can make finer."""
+
+    target: Target
+    resolution: Resolution
+    lay_out: Layer | None
+
+
+def first_settings(
+    draws: int | None, tune: int | None, chains: int, cores: int | None, progress: bool
+) -> Settings:
+    """Check the user's settings, and fill in the defaults."""
+    counts = {"draws": DRAWS if draws is None else draws, "tune": TUNE if tune is None else tune}
+    counts |= {"chains": chains, "cores": chains if cores is None else cores}
+    for option, count in counts.items():
+        require_count(option, count, most=1024 if option in ("chains", "cores") else 10**6)
+    draws, tune, chains, _ = map(int, counts.values())
+    return Settings(draws, tune, chains, cores and int(cores), TARGET_ACCEPT, progress)
+
+
+def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) -> Target:
+    """Set up the density before any tuning. Without a cohort it is the prior's."""
+    coordinates, families = first_coordinates(blueprint.layout, priors), prior_families(priors)
+    if cohort is None:
+        return Target(coordinates, families, None, latent=0, event_aware=False)
+    arrays = cohort_arrays(blueprint, cohort, _PILOT, priors.start, pooled=True)
+    linked = [part for part in blueprint.spec.recurrent if part.parsed.links]
+    events = sum(cohort.count(part.name).mean() for part in linked)
+    latent = len(blueprint.layout.sds) if blueprint.has_links else 0
+    return Target(coordinates, families, arrays, latent, bool(latent and events >= _MANY_EVENTS))
+
+
+def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prepared:
+    """Tune the coordinates and choose the nodes, at the two-stage estimate."""
+    layout = blueprint.layout
+    of_markers = [k for marker in blueprint.markers for k in layout.positions(marker.part.name)]
+    target = tuned(two_stage_start(target, of_markers))
+    if cohort is None:
+        return Prepared(target, _PILOT, None)
+    typical = target.coordinates.map(NUMPY, np.zeros(len(layout))).theta
+    lay_out = partial(cohort_arrays, blueprint, cohort, typical=typical, pooled=True)
+    plausible = np.random.default_rng(0).normal(size=(16, len(layout)))
+    resolution = ErrorGauge(target, lay_out, plausible).coarsest(_FEWEST, _TOLERANCE)
+    return Prepared(replace(target, arrays=lay_out(resolution)), resolution, lay_out)
+
+
+def sample(
+    blueprint: Blueprint,
+    cohort: Cohort | None,
+    priors: PriorSet,
+    settings: Settings,
+    seed: int,
+    may_rerun: bool,
+) -> tuple[np.ndarray, xr.Dataset, Diagnostics]:
+    """Draw parameters (chains, draws, parameters), and rerun while a check fails."""
+    target = first_target(blueprint, cohort, priors)
+    bind(target)
+    began = time.process_time()
+    # The chains are the parallelism; threads inside each small product would only fight them.
+    with threadpool_limits(1):
+        prepared = prepare(blueprint, cohort, target)
+        target, resolution = prepared.target, prepared.resolution
+        for run, run_seed in enumerate(np.random.SeedSequence(seed).generate_state(_MOST_RUNS), 1):
+            positions, statistics = run_nuts(bind(target), settings, int(run_seed))
+            draws = target.coordinates.map(NUMPY, positions).theta
+            positions = positions.reshape(-1, draws.shape[-1])
+            gauge = prepared.lay_out and ErrorGauge(target, prepared.lay_out, positions)
+            table = mixing(draws).fillna({"ess_bulk": 0, "ess_tail": 0, "r_hat": np.inf})
+            ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
+            slowest = blueprint.layout.parameters[int(ess.argmin())]
+            report = Diagnostics(
+                r_hat=float(table["r_hat"].max()),
+                ess=float(ess.min()),
+                slowest=f"{slowest.part}: {slowest.term}",
+                divergences=int(statistics["diverging"].sum()),
+                quadrature_shift=gauge.total_error(resolution) if gauge else 0.0,
+                nodes={axis: asdict(resolution)[axis] for axis in (gauge.axes if gauge else [])},
+                tune=settings.tune,
+                target_accept=settings.target_accept,
+                runs=run,
+                seed=seed,
+                cpu_seconds=time.process_time() - began,
+            )
+            if not (may_rerun and report.problems and run < _MOST_RUNS):
+                break
+            if gauge and not report.is_accurate:
+                resolution = gauge.coarsest(resolution, _TOLERANCE)
+                target = replace(target, arrays=gauge.lay_out(resolution))
+            target, settings = retuned(target, positions), _mended(settings, report)
+    return draws, statistics, report
+
+
+def _mended(settings: Settings, report: Diagnostics) -> Settings:
+    if report.divergences:
+        accept = _MORE_CAREFUL.get(settings.target_accept, settings.target_accept)
+        settings = replace(settings, target_accept=accept, tune=max(settings.tune, 2 * TUNE))
+    if not report.has_mixed:
+        settings = replace(settings, draws=2 * settings.draws, tune=max(settings.tune, 2 * TUNE))
+    return settings

@@ -1,0 +1,73 @@
+"""Choose the quadrature nodes by their effect on the posterior."""
+
+from collections.abc import Callable
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.design.quadrature import Resolution
+from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.sampling.density import bind
+
+type Layer = Callable[[Resolution], CohortArrays]
+
+_PROBES = 16
+
+
+class ErrorGauge:
+    """Compares the density on different nodes, at a few plausible parameter values.
+
+    An error in the log density matters only as far as it varies over the posterior, so the
+    measure is its sd, which bounds the shift of any posterior mean in posterior sds.
+    """
+
+    def __init__(self, target: Target, lay_out: Layer, positions: np.ndarray) -> None:
+        self.target, self.lay_out = target, lay_out
+        scores = np.random.default_rng(0).normal(size=target.size - positions.shape[1])
+        picks = np.linspace(0, len(positions) - 1, min(_PROBES, len(positions))).astype(int)
+        self.points = [np.concatenate([position, scores]) for position in positions[picks]]
+        self.known: dict[Resolution, np.ndarray] = {}
+
+    @property
+    def axes(self) -> list[str]:
+        """The integrals that this model takes numerically."""
+        arrays = self.target.arrays
+        assert arrays is not None
+        axes = ["time"]
+        if any(f.kind != "gamma" or f.loadings for f in arrays.layout.frailties):
+            axes.append("frailty")
+        if arrays.late_entry is not None and len(arrays.late_entry.rule.log_weights) > 1:
+            axes.append("effects")
+        return axes
+
+    def error(self, resolution: Resolution, axis: str) -> float:
+        """Measure one integral's error against a rule two steps finer (at the top, one coarser)."""
+        ladder = resolution.ladder(axis)
+        rung = ladder.index(resolution)
+        other = ladder[min(rung + 2, len(ladder) - 1)] if rung + 1 < len(ladder) else ladder[-2]
+        with np.errstate(invalid="ignore"):
+            gaps = self._densities(other) - self._densities(resolution)
+        gaps = gaps[np.isfinite(gaps)]
+        return float(gaps.std()) if len(gaps) else np.inf
+
+    def total_error(self, resolution: Resolution) -> float:
+        """Combine the errors of all the integrals."""
+        return float(np.linalg.norm([self.error(resolution, axis) for axis in self.axes]))
+
+    def coarsest(self, floor: Resolution, tolerance: float) -> Resolution:
+        """Find the fewest nodes, no fewer than `floor`, at which each error is tolerable."""
+        chosen = floor
+        for axis in self.axes:
+            for rung in chosen.ladder(axis):
+                if asdict(rung)[axis] >= asdict(floor)[axis]:
+                    chosen = rung
+                    if self.error(rung, axis) < tolerance:
+                        break
+        return chosen
+
+    def _densities(self, resolution: Resolution) -> np.ndarray:
+        if resolution not in self.known:
+            density = bind(replace(self.target, arrays=self.lay_out(resolution)))
+            self.known[resolution] = np.array([density(point)[0] for point in self.points])
+        return self.known[resolution]
