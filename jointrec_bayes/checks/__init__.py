@@ -1,0 +1,1 @@
+"""Whether to believe a model and its fit."""

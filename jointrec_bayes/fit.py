@@ -1,0 +1,271 @@
+"""A fitted joint model, and everything that can be asked of it."""
+
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jointrec_bayes.errors import ConvergenceWarning, require_count, warn
+from jointrec_bayes.output import storage, tables, text
+from jointrec_bayes.posterior import curves, marginal, ratios
+from jointrec_bayes.posterior.averaging import Subjects
+from jointrec_bayes.posterior.estimates import Estimates, read_times
+from jointrec_bayes.posterior.state import computable
+from jointrec_bayes.sampling.diagnostics import Diagnostics, mixing
+from jointrec_bayes.simulation.replicate import replicate_tables
+
+
+class Fit:
+    """A joint model with its data and parameter draws.
+
+    It comes from `JointModel.fit`, `JointModel.given` or `load`.
+
+    Every estimate is one tidy table: its keys, ``quantity``, and then ``mean``, ``median``,
+    ``lower`` and ``upper``. The interval is equal-tailed and holds `prob` of the posterior. With
+    ``draws=True`` a method returns its draws instead, as an `xarray.Dataset`.
+    """
+
+    def __init__(self, result: storage.Result) -> None:
+        self._result = result
+        self._posterior = result.posterior
+
+    @property
+    def idata(self) -> xr.DataTree:
+        """The draws for ArviZ: one variable for each part, indexed by term."""
+        return self._result.idata
+
+    @property
+    def diagnostics(self) -> Diagnostics | None:
+        """The worst value of each convergence check; None for a fit at stated values."""
+        return self._result.diagnostics
+
+    @property
+    def converged(self) -> bool:
+        """Whether R-hat, ESS, divergences and the quadrature error all passed their checks."""
+        return not (self.diagnostics and self.diagnostics.problems)
+
+    def parameters(self) -> dict[str, dict[str, float]]:
+        """Give the posterior medians, in the form that `JointModel.given` takes."""
+        medians = self._posterior.typical.tolist()
+        return {
+            group.part: {
+                term: medians[k] for term, k in zip(group.terms, group.positions, strict=True)
+            }
+            for group in self._posterior.blueprint.layout.groups
+        }
+
+    def summary(self, *, prob: float = 0.95) -> pd.DataFrame:
+        """Summarise every parameter, in the user's units.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``(part, term)``, with ``mean``, ``sd``, ``lower``, ``upper``,
+            ``p_positive``, ``ess_bulk``, ``ess_tail`` and ``r_hat``.
+        """
+        return tables.summary(self._posterior, self._mixing, prob)
+
+    def rate_ratios(self, *, prob: float = 0.95, draws: bool = False) -> Estimates:
+        r"""Give each event term's conditional rate ratio, :math:`\exp(\alpha\,\Delta / c)`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Keys ``part`` and ``term``. The quantity ``rate_ratio`` is for the link's ``per``, or
+            one unit of a covariate; ``rate_ratio_per_sd`` is for one SD of the latent feature over
+            the cohort's person-time. ``increment``, ``unit``, ``held_fixed`` and ``note`` say what
+            is compared. Report the median: the mean of an exponential can be infinite.
+        """
+        return ratios.rate_ratios(self._posterior, prob, draws)
+
+    def contrast(
+        self,
+        changes: Mapping[str, Any],
+        *,
+        at: Mapping[str, Any] | None = None,
+        part: str | None = None,
+        prob: float = 0.95,
+        draws: bool = False,
+    ) -> Estimates:
+        r"""Give the ratio of the rates in two states at one time.
+
+        .. math:: \exp\{\gamma'\Delta w + \alpha_v \Delta m + \alpha_s \Delta m' + \kappa'\Delta b\}
+
+        Parameters
+        ----------
+        changes : dict
+            Such as ``{"value(y)": 10, "arm": ("A", "B")}``. A number is an increase, in the
+            marker's units whatever ``per`` is. A pair is (from, to).
+        at : dict, optional
+            The values of whatever the changed terms interact with.
+        part : str, optional
+            The event part. By default, the first.
+
+        Warns
+        -----
+        IdentifiabilityWarning
+            If no subject's trajectory can make the change while the other links stay fixed.
+        """
+        return ratios.contrast(self._posterior, changes, at or {}, part, prob, draws)
+
+    def baseline(
+        self, times: Any, *, part: str | None = None, prob: float = 0.95, draws: bool = False
+    ) -> Estimates:
+        r"""Give :math:`\lambda_0`: the rate where every term and the frailty are 0.
+
+        Parameters
+        ----------
+        times : float or sequence of float
+            Readings of the part's clock.
+        part : str, optional
+            The event part. By default, the recurrent ones if there are any.
+        """
+        return curves.baseline(self._posterior, read_times(times), part, prob, draws)
+
+    def trajectory(
+        self, times: Any, *, part: str | None = None, prob: float = 0.95, draws: bool = False
+    ) -> Estimates:
+        r"""Give each subject's latent ``value`` :math:`m_i(t)` and ``slope`` :math:`m_i'(t)`.
+
+        Both are conditional on all the subject's measurements and events.
+
+        Parameters
+        ----------
+        times : float or sequence of float
+        part : str, optional
+            The marker. By default, all of them.
+        """
+        return curves.trajectory(
+            self._posterior, self._fitted, read_times(times), part, prob, draws
+        )
+
+    def intensity(
+        self, times: Any, *, part: str | None = None, prob: float = 0.95, draws: bool = False
+    ) -> Estimates:
+        r"""Give each subject's event rate if at risk, averaged over everything unknown.
+
+        ``averaged`` summarises :math:`\lambda_i(t)` over joint draws of the parameters, the random
+        effects and the frailty. ``plug_in`` is :math:`\exp E \log\lambda_i(t)`, a single number
+        that always falls short of the average.
+
+        Parameters
+        ----------
+        times : float or sequence of float
+        part : str, optional
+            The event part. By default, the recurrent ones if there are any.
+        """
+        return curves.intensity(self._posterior, self._fitted, read_times(times), part, prob, draws)
+
+    def random_effects(self, *, prob: float = 0.95, draws: bool = False) -> Estimates:
+        """Give each subject's random effects b, and the ``frailty`` u on the log scale."""
+        return curves.random_effects(self._posterior, self._fitted, prob, draws)
+
+    def log_likelihood(self, *, thin: int = 1) -> xr.DataArray:
+        r"""Give each subject's log likelihood, with b and u integrated out and constants included.
+
+        .. math:: \log \iint p(y_i \mid b)\, p(\text{events}_i \mid b, u)\, p(b)\, p(u)\, db\, du
+
+        Unless thinned, it is also kept as the ``log_likelihood`` group of `idata`, for `arviz.loo`.
+
+        Parameters
+        ----------
+        thin : int
+            Use every `thin`-th draw.
+
+        Returns
+        -------
+        xarray.DataArray
+            Dimensions ``(chain, draw, id)``. The coordinate ``error`` estimates each subject's
+            integration error: under 0.01 up to three random effects, and Monte Carlo error beyond.
+        """
+        require_count("thin", thin)
+        if "log_likelihood" in self.idata and "subject" in self.idata["log_likelihood"]:
+            return (
+                self.idata["log_likelihood"]
+                .to_dataset()["subject"]
+                .isel(draw=slice(None, None, thin))
+            )
+        posterior = self._posterior
+        theta = computable(posterior.blueprint, posterior.draws[:, ::thin])
+        values, errors = marginal.log_likelihood(posterior, theta.reshape(-1, theta.shape[-1]))
+        coords = {
+            "chain": np.arange(len(theta)),
+            "draw": np.arange(posterior.draws.shape[1])[::thin],
+            "id": posterior.cohort.ids.to_numpy(),
+            "error": ("id", errors),
+        }
+        result = xr.DataArray(
+            values.reshape(*theta.shape[:2], -1), coords, ("chain", "draw", "id"), "subject"
+        )
+        if thin == 1:
+            self.idata["log_likelihood"] = result.to_dataset()
+        return result
+
+    def simulate(self, *, seed: int | None = None) -> tuple[pd.DataFrame | None, pd.DataFrame]:
+        """Simulate a replicate ``(visits, events)`` of the fitted study.
+
+        It takes one parameter draw and fresh latent effects, and keeps each subject's covariates,
+        entry, gaps, visit times and censoring. For someone who died, the censoring time is drawn
+        from the reverse Kaplan-Meier curve beyond that death, and visits continue at the cohort's
+        spacing.
+        """
+        return replicate_tables(self._posterior, np.random.default_rng(seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to one netCDF file, which `load` reads.
+
+        The file holds the ids and the columns that the model uses, so guard it as you do the data.
+        """
+        storage.save(self._result, path)
+
+    def __repr__(self) -> str:
+        return text.as_text("Joint model fit", text.fit_facts(self._result), self._headline)
+
+    def _repr_html_(self) -> str:
+        return text.as_html("Joint model fit", text.fit_facts(self._result), self._headline)
+
+    @property
+    def _fitted(self) -> Subjects:
+        return Subjects(self._posterior.cohort, np.arange(len(self._posterior.cohort)))
+
+    @cached_property
+    def _mixing(self) -> pd.DataFrame:
+        return mixing(self._posterior.draws)
+
+    @property
+    def _headline(self) -> pd.DataFrame:
+        """The summary without the many coefficients of a spline or piecewise baseline."""
+        table, processes = self.summary(), self._posterior.blueprint.processes
+        hidden = [
+            k
+            for p in processes
+            if p.roughness
+            for s in p.strata
+            for k in (*s.log_rate, p.roughness)
+        ]
+        table = table.drop(table.index[hidden])
+        return table if self.diagnostics else table[["mean"]].rename(columns={"mean": "value"})
+
+
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Nothing in the file is ever run as code.
+
+    Raises
+    ------
+    DataError
+        If the file is damaged or altered, or comes from a newer release.
+    """
+    return warn_unless_converged(Fit(storage.load(path)))
+
+
+def warn_unless_converged(fit: Fit) -> Fit:
+    """Pass a fit on, with a warning if it failed a check."""
+    if fit.diagnostics and fit.diagnostics.problems:
+        warn(
+            f"The fit has not converged. {'. '.join(fit.diagnostics.problems)}.", ConvergenceWarning
+        )
+    return fit

@@ -1,0 +1,266 @@
+"""The joint model as users state it."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.checks.estimability import check_estimable
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.data.reading import read_cohort
+from jointrec_bayes.design.arrays import check_follow_up
+from jointrec_bayes.design.blueprint import Blueprint, draw_up
+from jointrec_bayes.design.learning import learn
+from jointrec_bayes.design.priors import set_priors
+from jointrec_bayes.errors import FormulaError, require_choice, require_count
+from jointrec_bayes.fit import Fit, warn_unless_converged
+from jointrec_bayes.output import tables, text
+from jointrec_bayes.output.storage import Result, installed_versions
+from jointrec_bayes.output.tree import as_tree
+from jointrec_bayes.posterior.state import (
+    Parameters,
+    Posterior,
+    parameter_vector,
+    read_effects,
+    stated_terms,
+)
+from jointrec_bayes.simulation.planned import Plan, simulate_study
+from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
+from jointrec_bayes.spec.prior import Prior
+from jointrec_bayes.spec.specification import Specification, as_parts, as_priors
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class JointModel:
+    r"""Biomarker trajectories and event processes that share random effects.
+
+    .. math::
+
+        y_{ij} &= m_i(t_{ij}) + e_{ij}, \qquad m_i(t) = x_i(t)'\beta + z_i(t)'b_i \\
+        \lambda_i(t) &= Y_i(t)\,\lambda_0(t)\exp\{\gamma'w_i(t) + \alpha_v m_i(t)
+                        + \alpha_s m_i'(t) + \kappa'b_i + u_i\} \\
+        h_i(t) &= h_0(t)\exp\{\text{its own terms} + \zeta u_i\}
+
+    A model holds no data, and nothing that it does changes it.
+
+    Parameters
+    ----------
+    marker, recurrent, terminal : str, part, or list of them, optional
+        A formula is short for `Marker`, `Recurrent` or `Terminal` with default options. At least
+        one event part is needed.
+    id : str
+        The column of both tables that identifies a subject.
+    time : str
+        The time column of `visits`. In an event formula this name is the running time.
+    time_unit : str, optional
+        Such as ``"years"``, shown beside results.
+    entry : {"as_observed", "truncated"}, optional
+        What a first start after 0 means, if there is a terminal part. With ``"as_observed"``, risk
+        starts there and the latent distribution describes those who entered. With
+        ``"truncated"``, it describes everyone at time 0, and the likelihood is divided by the
+        chance of surviving to entry.
+    priors : dict, optional
+        ``{part: {term: Prior}}``, in the user's units. `prior_table` lists the names.
+    """
+
+    def __init__(
+        self,
+        marker: str | Marker | Sequence[str | Marker] | None = None,
+        recurrent: str | Recurrent | Sequence[str | Recurrent] | None = None,
+        terminal: str | Terminal | Sequence[str | Terminal] | None = None,
+        *,
+        id: str = "id",
+        time: str = "time",
+        time_unit: str | None = None,
+        entry: Literal["as_observed", "truncated"] | None = None,
+        priors: Mapping[str, Mapping[str, Prior]] | None = None,
+    ) -> None:
+        parts = (
+            as_parts(marker, Marker),
+            as_parts(recurrent, Recurrent),
+            as_parts(terminal, Terminal),
+        )
+        self._spec = Specification(*parts, id, time, time_unit, entry, as_priors(priors))
+
+    def fit(
+        self,
+        visits: pd.DataFrame | None,
+        events: pd.DataFrame,
+        *,
+        seed: int | None = None,
+        draws: int | None = None,
+        tune: int | None = None,
+        chains: int = 4,
+        cores: int | None = None,
+        progress: bool = True,
+        prior_only: bool = False,
+    ) -> Fit:
+        """Sample the posterior with NUTS.
+
+        R-hat, effective sample sizes, divergences and the quadrature error are checked. If one
+        fails, the run is repeated longer, with smaller steps or on finer nodes.
+
+        Parameters
+        ----------
+        visits : pandas.DataFrame or None
+            One row for each measurement time; None without a marker.
+        events : pandas.DataFrame
+            Start-stop rows. A row covers (start, stop], and its event happens at the stop.
+        seed : int, optional
+            The same seed gives the same draws on any number of cores.
+        draws, tune : int, optional
+            Kept and warm-up draws of each chain; by default 1,000 and 250. Stating either gives
+            exactly one run, and a failed check only warns.
+        chains : int
+        cores : int, optional
+            How many chains run at once. By default, as many as there are cores.
+        progress : bool
+            Whether to show progress, in a terminal or a notebook.
+        prior_only : bool
+            Sample the prior. The data then only set its scale.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If a check still fails. The fit then says so wherever it is printed.
+        """
+        from jointrec_bayes.sampling import procedure  # Only sampling waits for PyMC and nutpie.
+
+        seed = secrets.randbits(32) if seed is None else seed
+        require_count("seed", seed, least=0, most=2**64)
+        for option, flag in (("progress", progress), ("prior_only", prior_only)):
+            require_choice(option, flag, [True, False])
+        settings = procedure.first_settings(draws, tune, chains, cores, progress)
+        blueprint, cohort = self._design(visits, events)
+        priors = set_priors(blueprint, cohort)
+        if not prior_only:
+            check_estimable(blueprint, cohort, priors)
+        may_rerun = draws is None and tune is None
+        sampled, statistics, diagnostics = procedure.sample(
+            blueprint, None if prior_only else cohort, priors, settings, int(seed), may_rerun
+        )
+        posterior = Posterior(blueprint, cohort, sampled, prior_only=prior_only)
+        idata = as_tree(blueprint.layout, sampled, statistics, prior_only)
+        return warn_unless_converged(
+            Fit(Result(posterior, idata, priors, diagnostics, installed_versions()))
+        )
+
+    def given(
+        self,
+        visits: pd.DataFrame | None,
+        events: pd.DataFrame,
+        parameters: Parameters,
+        effects: pd.DataFrame | None = None,
+    ) -> Fit:
+        """Make a `Fit` of one draw at stated values, with no sampling and no rank check.
+
+        Parameters
+        ----------
+        visits, events : pandas.DataFrame
+            As in `fit`.
+        parameters : dict
+            ``{part: {term: value}}`` for every parameter, as `Fit.parameters` gives it.
+        effects : pandas.DataFrame, optional
+            Fixes the latent effects too: columns ``id``, each random term, and ``frailty`` (u, on
+            the log scale). Several rows of one id are equally likely draws.
+        """
+        blueprint, cohort = self._design(visits, events, stated_terms(parameters))
+        theta = parameter_vector(blueprint, parameters)
+        for marker in blueprint.markers:
+            if theta[marker.sigma] == 0:
+                raise FormulaError(
+                    f"{marker.part.name}: sigma must be positive to condition on data."
+                )
+        stated = None if effects is None else read_effects(blueprint, cohort, effects)
+        posterior = Posterior(blueprint, cohort, theta[None, None], stated)
+        idata = as_tree(blueprint.layout, posterior.draws, None, prior_only=False)
+        return Fit(Result(posterior, idata, None, None, installed_versions()))
+
+    def simulate(
+        self,
+        parameters: Parameters | Fit,
+        subjects: int | pd.DataFrame,
+        *,
+        visit_times: Any = None,
+        follow_up: Any,
+        entry: Any = 0.0,
+        seed: int | None = None,
+        latent: bool = False,
+    ) -> tuple[Any, ...]:
+        """Simulate a planned study.
+
+        Parameters
+        ----------
+        parameters : dict or Fit
+            Every parameter's value, or a pilot fit, whose medians, knots and levels are used.
+            With a dict, splines need stated knots and boundaries.
+        subjects : int or pandas.DataFrame
+            How many, or one row of covariates for each.
+        visit_times : sequence of float
+            Times since entry at which the markers are measured, while follow-up lasts.
+        follow_up : float, sequence or str
+            Time from entry to censoring: one number, one for each subject, or a column's name.
+        entry : float, sequence or str
+            When follow-up starts, given in the same way.
+        seed : int, optional
+            One seed gives the same people and events under any visit schedule.
+        latent : bool
+            Whether to return the true latent effects too, as `given` takes them.
+
+        Returns
+        -------
+        tuple
+            ``(visits, events)``, or with `latent` ``(visits, events, effects)``. `visits` is None
+            without a marker.
+        """
+        pilot = parameters._posterior.blueprint.learnt if isinstance(parameters, Fit) else None
+        values = parameters.parameters() if isinstance(parameters, Fit) else parameters
+        plan = Plan(subjects, visit_times, follow_up, entry)
+        simulated = simulate_study(self._spec, values, pilot, plan, np.random.default_rng(seed))
+        return simulated if latent else simulated[:2]
+
+    def prior_table(self, visits: pd.DataFrame | None, events: pd.DataFrame) -> pd.DataFrame:
+        """List every prior in force, in the user's units.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by ``(part, term)``: the ``prior``, its central 95 % range, what it
+            ``applies_to``, and its ``source``. A default prior for an intercept applies at the
+            covariates' means; a stated prior always applies to the parameter itself.
+        """
+        blueprint, cohort = self._design(visits, events)
+        return tables.prior_table(blueprint.layout, set_priors(blueprint, cohort))
+
+    def pymc(self, visits: pd.DataFrame | None, events: pd.DataFrame) -> "pm.Model":
+        """Build the PyMC model that `fit` samples.
+
+        Its free variables are the decorrelated ``coordinates`` and the whitened ``scores_k`` of
+        the random effects; frailties are integrated out. It names each part's parameters, and
+        ``value(y)``, ``slope(y)`` and ``log_intensity(part)``, less the frailty, at the stop of
+        each row of `events`, sorted by id and time.
+        """
+        from jointrec_bayes.graph.named import named_model
+        from jointrec_bayes.sampling import procedure
+
+        blueprint, cohort = self._design(visits, events)
+        target = procedure.first_target(blueprint, cohort, set_priors(blueprint, cohort))
+        return named_model(blueprint, cohort, procedure.prepare(blueprint, cohort, target).target)
+
+    def __repr__(self) -> str:
+        return text.as_text("Joint model", text.model_facts(self._spec))
+
+    def _repr_html_(self) -> str:
+        return text.as_html("Joint model", text.model_facts(self._spec))
+
+    def _design(
+        self, visits: object, events: object, terms: list[str] | None = None
+    ) -> tuple[Blueprint, Cohort]:
+        cohort = read_cohort(self._spec, visits, events, terms=terms)
+        blueprint = draw_up(self._spec, learn(self._spec, cohort))
+        check_follow_up(blueprint, cohort)
+        return blueprint, cohort

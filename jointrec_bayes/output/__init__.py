@@ -1,0 +1,1 @@
+"""Text, ArviZ trees and files."""

@@ -1,0 +1,160 @@
+"""One netCDF file for a whole fit: ArviZ's groups, tables as Parquet bytes, and one JSON record."""
+
+import hashlib
+import io
+import json
+import os
+import tempfile
+from dataclasses import asdict, dataclass, fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from jointrec_bayes.data.cohort import Cohort, Records, Rows, Visits
+from jointrec_bayes.design.blueprint import draw_up
+from jointrec_bayes.design.learning import Learnt
+from jointrec_bayes.design.priors import PriorSet
+from jointrec_bayes.errors import DataError
+from jointrec_bayes.output.tree import draws_of
+from jointrec_bayes.posterior.state import Posterior, StatedEffects
+from jointrec_bayes.sampling.diagnostics import Diagnostics
+from jointrec_bayes.spec.specification import Specification
+
+FORMAT_VERSION = 1
+_RECORD, _CHECKSUM, _TABLES = "jointrec_bayes", "jointrec_bayes_checksum", "jointrec_bayes_tables"
+_PACKAGES = ("jointrec-bayes", "pymc", "pytensor", "nutpie", "arviz")
+
+
+@dataclass(frozen=True)
+class Result:
+    """All that a fit holds. One at stated values has no priors and no diagnostics."""
+
+    posterior: Posterior
+    idata: xr.DataTree
+    priors: PriorSet | None
+    diagnostics: Diagnostics | None
+    versions: dict[str, str]
+
+
+def installed_versions() -> dict[str, str]:
+    """Name the releases that a new fit is made with."""
+    return {package: version(package) for package in _PACKAGES}
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    """Write a fit. An existing file is replaced only once the new one is complete."""
+    posterior, cohort = result.posterior, result.posterior.cohort
+    frames = {
+        "ids": cohort.ids.to_frame(False, "id"),
+        "visits": _frame(cohort.visits),
+        "rows": _frame(cohort.rows),
+    }
+    if posterior.effects is not None:
+        values = pd.DataFrame(posterior.effects.values, columns=posterior.blueprint.latent_names)
+        frames["effects"] = values.set_index(posterior.effects.subject)
+    tables = {name: np.frombuffer(frame.to_parquet(), np.uint8) for name, frame in frames.items()}
+    record = {
+        "format_version": FORMAT_VERSION,
+        "specification": posterior.blueprint.spec.to_plain(),
+        "learnt": posterior.blueprint.learnt.to_plain(),
+        "notes": cohort.notes,
+        "prior_only": posterior.prior_only,
+        "priors": result.priors and result.priors.to_plain(),
+        "diagnostics": result.diagnostics and asdict(result.diagnostics),
+        "versions": result.versions,
+    }
+    tree = result.idata.copy()
+    tree[_TABLES] = xr.Dataset({name: (f"{name}_byte", data) for name, data in tables.items()})
+    tree.attrs = tree.attrs | {_RECORD: json.dumps(record)}
+    tree.attrs[_CHECKSUM] = _checksum(tree)
+    target = Path(path).expanduser().resolve()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        tree.to_netcdf(Path(folder) / "fit.nc", engine="h5netcdf")
+        (Path(folder) / "fit.nc").replace(target)
+
+
+def load(path: str | os.PathLike[str]) -> Result:
+    """Read a fit, refusing a file that is damaged, altered, or from a newer release."""
+    content = Path(path).expanduser().read_bytes()
+    try:
+        with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as opened:
+            record = json.loads(opened.attrs[_RECORD])
+            if record["format_version"] > FORMAT_VERSION:
+                raise DataError(
+                    f"{path} was saved in format {record['format_version']} by a newer release; "
+                    f"this one reads up to format {FORMAT_VERSION}. Upgrade jointrec_bayes."
+                )
+            tree = opened.load()
+        if _checksum(tree) != tree.attrs[_CHECKSUM]:
+            raise ValueError("its contents do not match its checksum")
+        return _rebuild(tree, record)
+    except DataError:
+        raise
+    except Exception as error:  # HDF5, Parquet and JSON each fail in ways of their own.
+        raise DataError(
+            f"{path} is damaged, or is not a fit saved by jointrec_bayes ({error})."
+        ) from error
+
+
+def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
+    tables = tree[_TABLES].data_vars.items()
+    frames = {name: pd.read_parquet(io.BytesIO(data.values.tobytes())) for name, data in tables}
+    spec, learnt = (
+        Specification.from_plain(record["specification"]),
+        Learnt.from_plain(record["learnt"]),
+    )
+    blueprint, ids = draw_up(spec, learnt), pd.Index(frames["ids"]["id"], name=spec.id)
+    visits, rows = _records(Visits, frames["visits"]), _records(Rows, frames["rows"])
+    cohort = Cohort(ids, visits, rows, learnt.coding, tuple(record["notes"]))
+    effects = None
+    if "effects" in frames:
+        effects = StatedEffects(
+            frames["effects"].index.to_numpy(), frames["effects"].to_numpy(float)
+        )
+    idata = tree.drop_nodes(_TABLES)
+    idata.attrs = {
+        key: value for key, value in tree.attrs.items() if key not in (_RECORD, _CHECKSUM)
+    }
+    return Result(
+        Posterior(
+            blueprint, cohort, draws_of(blueprint.layout, idata), effects, record["prior_only"]
+        ),
+        idata,
+        record["priors"] and PriorSet.from_plain(record["priors"]),
+        record["diagnostics"] and Diagnostics(**record["diagnostics"]),
+        record["versions"],
+    )
+
+
+def _checksum(tree: xr.DataTree) -> str:
+    digest = hashlib.sha256(tree.attrs[_RECORD].encode())
+    for node in sorted(tree.subtree, key=lambda each: each.path):
+        for _, variable in sorted(node.data_vars.items()):
+            if variable.dtype.kind in "biuf":
+                digest.update(np.nan_to_num(variable.values.astype("<f8")).tobytes())
+    return digest.hexdigest()
+
+
+def _frame(records: Records) -> pd.DataFrame:
+    """Flatten records to one table, with the columns of a dict named `field:key`."""
+    columns: dict[str, np.ndarray] = {}
+    for field in fields(records):
+        held = getattr(records, field.name)
+        is_dict = isinstance(held, dict)
+        columns |= (
+            {f"{field.name}:{k}": v for k, v in held.items()} if is_dict else {field.name: held}
+        )
+    return pd.DataFrame(columns)
+
+
+def _records[R: Records](kind: type[R], frame: pd.DataFrame) -> R:
+    held: dict[str, Any] = {field.name: {} for field in fields(kind)}
+    for name, column in frame.items():
+        field, is_keyed, key = str(name).partition(":")
+        values = column.to_numpy(copy=True)
+        held[field] = held[field] | {key: values} if is_keyed else values
+    return kind(**held)

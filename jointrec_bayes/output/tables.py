@@ -1,0 +1,49 @@
+"""The parameter summary and the table of priors."""
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.design.layout import Layout
+from jointrec_bayes.design.priors import PriorSet
+from jointrec_bayes.posterior.estimates import tails
+from jointrec_bayes.posterior.state import Posterior
+
+
+def parameter_index(layout: Layout) -> pd.MultiIndex:
+    """Index parameters by (part, term), in the model's order."""
+    pairs = [(parameter.part, parameter.term) for parameter in layout.parameters]
+    return pd.MultiIndex.from_tuples(pairs, names=["part", "term"])
+
+
+def summary(posterior: Posterior, mixing: pd.DataFrame, prob: float) -> pd.DataFrame:
+    """Describe each parameter's draws, beside how well they mixed."""
+    draws = posterior.flat
+    lower, upper = np.quantile(draws, tails(prob)[1:], axis=0)
+    table = pd.DataFrame(
+        {
+            "mean": draws.mean(axis=0),
+            "sd": draws.std(axis=0, ddof=min(1, len(draws) - 1)),
+            "lower": lower,
+            "upper": upper,
+            "p_positive": (draws > 0).mean(axis=0),
+        }
+    )
+    return table.join(mixing).set_axis(parameter_index(posterior.blueprint.layout))
+
+
+def prior_table(layout: Layout, priors: PriorSet) -> pd.DataFrame:
+    """Give each prior, its central 95 % range, what it applies to, and who chose it."""
+    rows = []
+    for slot, (least, most) in zip(priors.slots, priors.bounds, strict=True):
+        if slot.prior is None:
+            text, lower, upper = "Normal(mu=0, sigma=log_rate_sd)", np.nan, np.nan
+        else:
+            distribution, text = slot.prior.uncut(), repr(slot.prior)
+            if (least, most) != slot.prior.support:
+                text += f" cut to ({least:g}, {most:g})"
+            below, above = distribution.cdf([least, most])
+            lower, upper = distribution.ppf(below + (above - below) * np.array([0.025, 0.975]))
+        rows.append((text, lower, upper, slot.applies_to, "stated" if slot.stated else "default"))
+    return pd.DataFrame(
+        rows, parameter_index(layout), ["prior", "lower", "upper", "applies_to", "source"]
+    )

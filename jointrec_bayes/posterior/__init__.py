@@ -1,0 +1,1 @@
+"""The averaging layer: everything computed from parameter draws, in NumPy alone."""

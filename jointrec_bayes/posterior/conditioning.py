@@ -1,0 +1,229 @@
+"""Condition b and u on the parameters and a subject's history.
+
+One routine does this for fitted subjects, new subjects and landmarks. It starts from the exact
+Gaussian that the measurements give, adapts it to the events by Newton steps, and corrects what is
+left by weights. Its normalising constant is the subject's likelihood. Nothing in it depends on
+the other subjects, so a result is the same alone and in a batch.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammainccinv, gammaincinv, gammaln, ndtr, stdtrit
+
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.design.arrays import CohortArrays, cohort_arrays
+from jointrec_bayes.design.layout import Layout
+from jointrec_bayes.design.quadrature import Resolution, normal_rule, quasi_random
+from jointrec_bayes.likelihood.events import Events
+from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant
+from jointrec_bayes.likelihood.intensity import extend
+from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
+from jointrec_bayes.likelihood.ops import NUMPY, pick
+from jointrec_bayes.posterior.state import Posterior
+
+
+class Effort(NamedTuple):
+    """Nodes, extra Newton steps, and a multiple of the usual number of latent points."""
+
+    resolution: Resolution
+    steps: int
+    points: int
+
+
+EFFORTS = (
+    Effort(Resolution(time=12, frailty=7, effects=3), steps=0, points=1),
+    Effort(Resolution(time=20, frailty=13, effects=5), steps=2, points=1),
+    Effort(Resolution(time=32, frailty=25, effects=9), steps=5, points=2),
+    Effort(Resolution(time=56, frailty=51, effects=15), steps=12, points=4),
+    Effort(Resolution(time=96, frailty=101, effects=23), steps=30, points=8),
+)
+
+
+@dataclass(frozen=True)
+class Latent:
+    """Weighted joint draws: arrays of shape (points, draws, subjects), and extended parameters."""
+
+    layout: Layout
+    theta: np.ndarray
+    effects: Vector
+    frailties: Vector
+    weights: np.ndarray
+
+    def frailty_of(self, process: int) -> np.ndarray:
+        """Give the frailty's term in one process's log intensity."""
+        for frailty, u in zip(self.layout.frailties, self.frailties, strict=True):
+            if process == frailty.process:
+                return u
+            if process in (loadings := dict(frailty.loadings)):
+                return u * pick(self.theta, loadings[process])
+        return np.zeros(1)
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Standardised latent points (dimensions, points, draws, 1), frailties last.
+
+    They are mirrored quasi-random points of a heavy-tailed distribution. `log_ratio` is each
+    one's log weight towards a standard normal.
+    """
+
+    values: np.ndarray
+    log_ratio: np.ndarray
+
+    def of_draws(self, draws: slice) -> "Scores":
+        """Keep the points of some parameter draws."""
+        return Scores(self.values[:, :, draws], self.log_ratio[:, :, draws])
+
+
+@cache
+def latent_scores(effects: int, frailties: int, points: int, draws: int) -> Scores:
+    """Give each draw its own balanced set of `points` points, a power of two."""
+    if not effects + frailties:
+        return Scores(np.zeros((0, 1, draws, 1)), np.zeros((0, 1, draws, 1)))
+    half = points // 2
+    shares = quasi_random(effects + frailties, half << (draws - 1).bit_length())[:, : half * draws]
+    # Many dimensions need lighter tails each, or their weights multiply to a few points.
+    freedom = np.array([4.0 + effects] * effects + [4.0] * frailties)[:, None]
+    values = stdtrit(freedom, shares).reshape(-1, draws, half).transpose(0, 2, 1)
+    values, freedom = np.concatenate([values, -values], axis=1)[..., None], freedom[..., None, None]
+    constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - 0.5 * np.log(freedom / 2)
+    log_t = constant - (freedom + 1) / 2 * np.log1p(values**2 / freedom)
+    return Scores(values, -0.5 * values**2 - log_t)
+
+
+def prior_latent(layout: Layout, theta: np.ndarray, scores: Scores, size: int) -> Latent:
+    """Give weighted draws of b and u from their prior, the same for each of `size` subjects."""
+    values, count = scores.values + np.zeros(size), len(layout.sds)
+    effects = effects_from_prior(effects_root(NUMPY, layout, theta), list(values[:count]))
+    log_weights, frailties = scores.log_ratio.sum(axis=0), []
+    for frailty, x in zip(layout.frailties, scores.values[count:], strict=True):
+        frailties.append(
+            frailty_quantile(frailty.kind, pick(theta, frailty.scale), x) + np.zeros(size)
+        )
+    weights = np.exp(log_weights) + np.zeros(size)
+    return Latent(layout, extend(NUMPY, layout, theta), effects, frailties, weights)
+
+
+def frailty_quantile(kind: str, scale: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """Map standard normal scores to the prior of u."""
+    if kind == "lognormal":
+        return scale * score
+    shape, tail = 1 / np.maximum(scale, 1e-12), ndtr(-np.minimum(np.abs(score), 20))
+    rate = np.where(score < 0, gammaincinv(shape, tail), gammainccinv(shape, tail)) / shape
+    return np.log(np.maximum(rate, 1e-300))
+
+
+@dataclass(frozen=True)
+class Conditioner:
+    """Conditions the latent effects on one cohort's histories, at one effort."""
+
+    arrays: CohortArrays
+    effort: Effort
+    has_links: bool
+
+    @classmethod
+    def of(cls, posterior: Posterior, cohort: Cohort, effort: Effort) -> "Conditioner":
+        """Lay a cohort out."""
+        blueprint = posterior.blueprint
+        arrays = cohort_arrays(
+            blueprint, cohort, effort.resolution, posterior.typical, pooled=False
+        )
+        return cls(arrays, effort, blueprint.has_links)
+
+    @property
+    def width(self) -> int:
+        """The size of the largest array for each latent point."""
+        nodes = sum(process.exposure.weights.size for process in self.arrays.processes)
+        return max(nodes, self.effort.resolution.frailty * self.arrays.size)
+
+    @np.errstate(all="ignore")
+    def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
+        """Give each subject's log likelihood (draws, subjects), with b and u integrated out."""
+        events, by_marker, log_likelihood, proposal = self._adapt(theta)
+        if self.has_links:
+            rule = normal_rule(len(proposal.mean), self.effort.resolution.effects)
+            total = np.full((), -np.inf)
+            for some in blocks(len(rule.log_weights), self.width * len(theta)):
+                scores = list(rule.nodes[:, some, None, None])
+                effects = proposal.at(scores)
+                terms = events.log_likelihood(effects) + _log_ratio(
+                    by_marker, proposal, effects, scores
+                )
+                total = np.logaddexp(total, log_sum(terms + rule.log_weights[some, None, None]))
+        else:
+            total = events.log_likelihood([])
+        if self.arrays.late_entry is not None:
+            total = total - events.log_survival_to_entry()
+        return np.broadcast_to(log_likelihood + total, (len(theta), self.arrays.size))
+
+    @np.errstate(all="ignore")
+    def latent(self, theta: np.ndarray, scores: Scores) -> Latent:
+        """Give weighted draws of b and u. Every parameter draw keeps its weight."""
+        events, by_marker, _, proposal = self._adapt(theta)
+        count = len(proposal.mean)
+        shape = (scores.values.shape[1], len(theta), self.arrays.size)
+        own = list(scores.values[:count])
+        effects = [np.broadcast_to(b, shape) for b in proposal.at(own)]
+        tallies = events.tallies(effects if self.has_links else [])
+        log_ratio = np.zeros(shape)
+        if self.has_links:
+            log_ratio += events.without_frailty(effects, tallies)
+            log_ratio += _log_ratio(by_marker, proposal, effects, own)
+        frailties, log_within = [], np.zeros(shape)
+        for k, frailty in enumerate(events.frailties(tallies), start=count):
+            integral = frailty.log_integral(self.arrays.frailty_rule)
+            mode, width = frailty.locate()
+            u = mode + width * scores.values[k]
+            log_density = frailty.log_kernel(u) + frailty.log_constant() - integral
+            log_within += (
+                log_density + np.log(width) + 0.5 * scores.values[k] ** 2 + scores.log_ratio[k]
+            )
+            log_ratio += integral
+            frailties.append(np.broadcast_to(u, shape))
+        # Only the ratio to the proposal, which is nearly constant, is normalised within a draw.
+        # Normalising the heavy tails' known weights over so few points would bias the averages.
+        known = scores.log_ratio[:count].sum(axis=0)
+        log_weights = np.nan_to_num(known + log_ratio, nan=-np.inf, neginf=-np.inf)
+        log_weights += log_sum(known) - log_sum(log_weights) + log_within
+        weights = np.nan_to_num(np.exp(log_weights), nan=0.0)
+        return Latent(self.arrays.layout, events.theta, effects, frailties, weights)
+
+    def _adapt(self, theta: np.ndarray) -> tuple[Events, Gaussian, np.ndarray, Gaussian]:
+        extended = extend(NUMPY, self.arrays.layout, theta)
+        events = Events.of(NUMPY, self.arrays, extended)
+        by_marker, log_likelihood = given_measurements(NUMPY, self.arrays, extended)
+        if not self.has_links:
+            return events, by_marker, log_likelihood, by_marker
+        best, height, stride = by_marker.mean, np.full((), -np.inf), np.ones(())
+        proposal = events.update(by_marker, best)
+        if not self.effort.steps:
+            return events, by_marker, log_likelihood, proposal
+        trial = best
+        for _ in range(self.effort.steps + 1):
+            reached = events.log_likelihood(trial) + by_marker.log_density(NUMPY, trial)
+            is_better = reached >= height
+            best = [np.where(is_better, new, old) for new, old in zip(trial, best, strict=True)]
+            height, stride = np.fmax(height, reached), np.where(is_better, 1.0, stride / 3)
+            proposal = events.update(by_marker, best)
+            trial = [b + stride * (aim - b) for b, aim in zip(best, proposal.mean, strict=True)]
+        return events, by_marker, log_likelihood, Gaussian(best, proposal.precision, proposal.root)
+
+
+def _log_ratio(before: Gaussian, proposal: Gaussian, effects: Vector, scores: Vector) -> np.ndarray:
+    log_proposal = log_determinant(NUMPY, proposal.root) - 0.5 * dot(scores, scores)
+    return before.log_density(NUMPY, effects) - log_proposal
+
+
+def log_sum(terms: np.ndarray) -> np.ndarray:
+    """Give log sum exp along the first axis. A term that overflowed to NaN counts as zero."""
+    largest = np.fmax.reduce(terms, axis=0)
+    return largest + np.log(np.nansum(np.exp(terms - largest), axis=0))
+
+
+def blocks(count: int, cost_of_each: int, budget: int = 400_000) -> list[slice]:
+    """Split `count` items into runs whose arrays stay within the processor's cache."""
+    length = max(1, budget // max(1, cost_of_each))
+    return [slice(start, min(start + length, count)) for start in range(0, count, length)]

@@ -1,0 +1,79 @@
+"""Each subject's likelihood with the latent effects integrated out, and the effort it needs."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS
+from jointrec_bayes.errors import ConvergenceWarning, counted, listed, warn
+from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner, blocks
+from jointrec_bayes.posterior.state import Posterior
+
+_PROBES = 4
+_TOLERANCE, _MONTE_CARLO_TOLERANCE = 0.003, 0.02
+_SUBJECTS_AT_ONCE = 1024
+
+
+def grade(posterior: Posterior, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
+    """Find for each subject the least effort that agrees with the next, and the error left.
+
+    The error is the largest change in log likelihood at a few parameter draws.
+    """
+    theta = posterior.thinned(_PROBES)
+    on_grid = len(posterior.blueprint.layout.sds) <= MOST_GRID_DIMENSIONS
+    tolerance = _TOLERANCE if on_grid else _MONTE_CARLO_TOLERANCE
+    levels, errors = np.zeros(len(cohort), dtype=int), np.zeros(len(cohort))
+    for some in blocks(len(cohort), 1, _SUBJECTS_AT_ONCE):
+        doubtful = np.arange(len(cohort))[some]
+        last = _evaluate(posterior, cohort.select(doubtful), 0, theta)
+        for level in range(1, len(EFFORTS)):
+            finer = _evaluate(posterior, cohort.select(doubtful), level, theta)
+            with np.errstate(invalid="ignore"):
+                errors[doubtful] = np.nan_to_num(np.abs(finer - last), nan=np.inf).max(axis=0)
+            differs = errors[doubtful] > tolerance
+            # With one draw, the finer of two efforts costs next to nothing.
+            levels[doubtful] = level - (~differs & (len(theta) > 1))
+            doubtful, last = doubtful[differs], finer[:, differs]
+            if not len(doubtful):
+                break
+    if (poor := errors > 5 * tolerance).any() and not posterior.prior_only:
+        warn(
+            f"The latent effects of {counted(int(poor.sum()), 'subject')} (id "
+            f"{listed(cohort.ids[poor])}) are integrated with an error of up to {errors.max():.2g} "
+            "in the log likelihood. Their histories are extreme under these parameters.",
+            ConvergenceWarning,
+        )
+    return levels, errors
+
+
+def batches(levels: np.ndarray, size: int, task: str) -> Iterator[tuple[int, np.ndarray]]:
+    """Group subjects by level, a few at a time, and show progress once the work takes a while."""
+    with tqdm(
+        total=len(levels), desc=task, unit=" subjects", delay=3, mininterval=0.5, leave=False
+    ) as progress:
+        for level in np.unique(levels).tolist():
+            members = np.flatnonzero(levels == level)
+            for some in blocks(len(members), 1, size):
+                yield level, members[some]
+                progress.update(len(members[some]))
+
+
+def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the log likelihood (draws, subjects), and each subject's integration error."""
+    cohort = posterior.cohort
+    levels, errors = grade(posterior, cohort)
+    values = np.empty((len(theta), len(cohort)))
+    for level, subjects in batches(levels, 256, "log likelihood"):
+        values[:, subjects] = _evaluate(posterior, cohort.select(subjects), level, theta)
+    return values, errors
+
+
+def _evaluate(posterior: Posterior, cohort: Cohort, level: int, theta: np.ndarray) -> np.ndarray:
+    conditioner = Conditioner.of(posterior, cohort, EFFORTS[level])
+    entry = conditioner.arrays.late_entry
+    cost = conditioner.width * max(4, len(entry.rule.log_weights) if entry else 0)
+    return np.concatenate(
+        [conditioner.log_likelihood(theta[some]) for some in blocks(len(theta), cost)]
+    )

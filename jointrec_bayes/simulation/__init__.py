@@ -1,0 +1,1 @@
+"""Simulated studies: planned ones, and replicates of a fitted one."""

@@ -1,0 +1,138 @@
+"""Simulate a study that has not been run."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.data.cohort import Cohort, Rows, Visits
+from jointrec_bayes.data.covariates import learn_coding, read_covariates
+from jointrec_bayes.data.reading import subject_ids
+from jointrec_bayes.data.table import Table
+from jointrec_bayes.design.bases import is_stated
+from jointrec_bayes.design.blueprint import draw_up
+from jointrec_bayes.design.learning import Learnt, learn
+from jointrec_bayes.errors import DataError, FormulaError, require_count
+from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
+from jointrec_bayes.posterior.state import Parameters, parameter_vector, stated_terms
+from jointrec_bayes.simulation.outcomes import simulate_outcomes
+from jointrec_bayes.simulation.writing import as_tables
+from jointrec_bayes.spec.factors import Basis
+from jointrec_bayes.spec.specification import Specification
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Who takes part, and when they are seen: the arguments of `JointModel.simulate`."""
+
+    subjects: Any
+    visit_times: Any
+    follow_up: Any
+    entry: Any
+
+
+def simulate_study(
+    spec: Specification,
+    parameters: Parameters,
+    pilot: Learnt | None,
+    plan: Plan,
+    rng: np.random.Generator,
+) -> tuple[pd.DataFrame | None, pd.DataFrame, pd.DataFrame]:
+    """Give `visits`, `events` and the latent effects. Each table carries the subjects' columns."""
+    terms, table = stated_terms(parameters), _subject_table(spec, plan.subjects)
+    _require_knots(spec, pilot)
+    coding = pilot.coding if pilot else learn_coding(spec, [table], terms)
+    ids = subject_ids(table, None)
+    order = table.ids.get_indexer(ids)
+    entry = _per_subject(table, plan.entry, "entry")
+    end = entry + _per_subject(table, plan.follow_up, "follow_up")
+    if entry.any() and (spec.surv.start is None or (spec.terminal and spec.entry is None)):
+        raise FormulaError(
+            "Late entry needs Surv(start, stop, event), and entry= in a model with a terminal part."
+        )
+    flags = {process.name: np.zeros(len(ids), bool) for process in spec.processes}
+    at_risk = {name: ~never for name, never in flags.items()}
+    covariates = read_covariates(spec, table, [table], coding)
+    rows = Rows(ids.get_indexer(table.ids), entry, end, flags, at_risk, covariates).take(order)
+    frame = Cohort(ids, _visits(spec, rows, plan.visit_times), rows, coding)
+
+    blueprint = draw_up(spec, pilot or learn(spec, frame))
+    cohort, latent = simulate_outcomes(
+        blueprint, parameter_vector(blueprint, parameters), frame, rng
+    )
+    people = table.frame.iloc[order].reset_index(drop=True)
+
+    def with_people(written: pd.DataFrame, subject: np.ndarray) -> pd.DataFrame:
+        return written.join(
+            people.drop(columns=written.columns, errors="ignore")
+            .take(subject)
+            .reset_index(drop=True)
+        )
+
+    visits, events = as_tables(spec, replace(cohort, rows=replace(cohort.rows, covariates={})))
+    effects = dict(zip(blueprint.latent_names, (*latent.effects, *latent.frailties), strict=True))
+    return (
+        None if visits is None else with_people(visits, cohort.visits.subject),
+        with_people(events, cohort.rows.subject),
+        pd.DataFrame({spec.id: ids} | effects),
+    )
+
+
+def _subject_table(spec: Specification, subjects: Any) -> Table:
+    if not isinstance(subjects, pd.DataFrame):
+        require_count("subjects", subjects)
+        subjects = pd.DataFrame(index=range(subjects))
+    if spec.id not in subjects:
+        subjects = subjects.assign(**{spec.id: np.arange(len(subjects))})
+    table = Table.of("subjects", subjects, spec.id)
+    if not len(subjects):
+        raise DataError("subjects has no rows.")
+    table.refuse(
+        table.ids.duplicated(keep=False), spec.id, "is repeated", "Give one row a subject."
+    )
+    return table
+
+
+def _per_subject(table: Table, given: Any, name: str) -> np.ndarray:
+    values = table.numbers(given) if isinstance(given, str) else read_times(given, name)
+    if len(values) not in (1, len(table.frame)) or values.min() < 0:
+        raise DataError(f"{name} must not be negative, and is one number or one for each subject.")
+    return values + np.zeros(len(table.frame))
+
+
+def _visits(spec: Specification, rows: Rows, visit_times: Any) -> Visits:
+    schedule = np.sort(read_times(visit_times, "visit_times")) if spec.markers else np.empty(0)
+    if len(rows) * len(schedule) > MAX_ROWS:
+        raise DataError(f"The study would have more than {MAX_ROWS:,} visits.")
+    times = rows.start[:, None] + schedule
+    subject, visit = np.nonzero(times <= rows.stop[:, None])
+    values = {marker.name: np.zeros(len(subject)) for marker in spec.markers}
+    return Visits(subject, times[subject, visit], values, {})
+
+
+def _require_knots(spec: Specification, pilot: Learnt | None) -> None:
+    """Refuse a basis whose meaning would depend on data that do not exist yet."""
+    advice = "or pass a pilot fit of this model as the parameters."
+    for part in spec.parts:
+        for basis in (factor for factor in part.parsed.factors if isinstance(factor, Basis)):
+            if basis.label not in pilot.bases.get(part.name, {}) if pilot else not is_stated(basis):
+                needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
+                raise FormulaError(f"To simulate {basis.label}, state {needed} in it, {advice}")
+    for process in spec.processes:
+        if pilot:
+            is_known = (
+                process.name in pilot.baselines
+                and pilot.baselines[process.name].kind == process.baseline
+            )
+        else:
+            is_known = (
+                process.baseline in ("weibull", "constant")
+                or process.knots == 0
+                or isinstance(process.knots, tuple)
+            )
+        if not is_known:
+            raise FormulaError(
+                f"To simulate the {process.baseline} baseline of {process.name}, list its knots=, "
+                f'choose baseline="weibull" or "constant", {advice}'
+            )
