@@ -74,11 +74,15 @@ class CohortArrays:
     """The data of the likelihood. Arrays over subjects end in an axis of length `size`."""
 
     layout: Layout
-    size: int
     markers: tuple[MarkerSums, ...]
     processes: tuple[ProcessArrays, ...]
     frailty_rule: NormalRule
     late_entry: LateEntry | None
+
+    @property
+    def size(self) -> int:
+        """The number of subjects."""
+        return self.processes[0].count.shape[0]
 
 
 def cohort_arrays(
@@ -108,9 +112,7 @@ def cohort_arrays(
         rule = normal_rule(len(blueprint.layout.sds), resolution.effects if is_linked else 1)
         late_entry = LateEntry((*[None] * len(blueprint.spec.recurrent), *before_entry), rule)
     frailty_rule = normal_rule(1, resolution.frailty)
-    return CohortArrays(
-        blueprint.layout, len(cohort), markers, tuple(processes), frailty_rule, late_entry
-    )
+    return CohortArrays(blueprint.layout, markers, tuple(processes), frailty_rule, late_entry)
 
 
 def lay_nodes(

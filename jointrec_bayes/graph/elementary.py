@@ -25,30 +25,34 @@ _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _EXACT = {"contract"}
 
 
-class VectorExp(ps.UnaryScalarOp):
-    """The exponential. It levels off at e^-700 and e^700."""
+class _Elementary(ps.UnaryScalarOp):
+    """Means what PyTensor's own `plain` operation means, and differs only under Numba."""
 
-    name, nfunc_spec = "vector_exp", ("exp", 1, 1)
+    plain: ps.UnaryScalarOp
     resolve_dtypes = ps.Exp.resolve_dtypes
 
     def impl(self, x: float) -> float:
-        """Evaluate without compiling."""
-        return np.exp(x)
+        return self.plain.impl(x)
+
+    def c_code(self, *arguments: Any) -> str:  # type: ignore[override]
+        # PyTensor fuses into one loop only the operations that have C code.
+        return self.plain.c_code(*arguments)
+
+
+class VectorExp(_Elementary):
+    """The exponential. It levels off at e^-700 and e^700."""
+
+    name, plain, nfunc_spec = "vector_exp", ps.exp, ps.Exp.nfunc_spec
 
     def pullback(self, inputs: Sequence[Any], _: Any, gradients: Sequence[Any]) -> list[Any]:
         """Differentiate."""
         return [gradients[0] * self(inputs[0])]
 
 
-class VectorLog(ps.UnaryScalarOp):
+class VectorLog(_Elementary):
     """The logarithm of a positive number, and NaN otherwise."""
 
-    name, nfunc_spec = "vector_log", ("log", 1, 1)
-    resolve_dtypes = ps.Log.resolve_dtypes
-
-    def impl(self, x: float) -> float:
-        """Evaluate without compiling."""
-        return np.log(x)
+    name, plain, nfunc_spec = "vector_log", ps.log, ps.Log.nfunc_spec
 
     def pullback(self, inputs: Sequence[Any], _: Any, gradients: Sequence[Any]) -> list[Any]:
         """Differentiate."""

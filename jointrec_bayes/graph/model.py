@@ -57,7 +57,7 @@ def declare(target: Target, xp: Ops) -> tuple[Array, Vector]:
         by_marker, log_likelihood = given_measurements(xp, arrays, extended)
         pm.Potential("measurements", _total(log_likelihood, arrays.size))
     if target.latent:
-        scores = [pm.Normal(f"scores_{k}", shape=arrays.size) for k in range(target.latent)]
+        scores = [pm.Normal(f"scores_{k}", shape=(arrays.size,)) for k in range(target.latent)]
         whitening = events.update(by_marker, by_marker.mean) if target.event_aware else by_marker
         effects = whitening.at(scores)
         if target.event_aware:

@@ -22,7 +22,7 @@ def named_model(blueprint: Blueprint, cohort: Cohort, target: Target) -> pm.Mode
     coords = {group.dimension: group.terms for group in layout.groups}
     with pm.Model(coords=coords | {"row": np.arange(len(rows))}) as model:
         always_latent = replace(target, latent=len(layout.sds))
-        theta, effects = declare(always_latent.with_arrays(pt.constant), PORTABLE)
+        theta, effects = declare(_as_constants(always_latent), PORTABLE)
         for group in layout.groups:
             pm.Deterministic(group.variable, theta[group.positions], dims=group.dimension)
         extended, variable = (
@@ -31,7 +31,7 @@ def named_model(blueprint: Blueprint, cohort: Cohort, target: Target) -> pm.Mode
         )
 
         def name(label: str, predictor: Predictor) -> None:
-            linear = Linear.of(map_arrays(predictor, pt.constant), extended, rows.stop[None])
+            linear = Linear.of(_as_constants(predictor), extended, rows.stop[None])
             pm.Deterministic(label, (pt.zeros((1, len(rows))) + linear.at(effects))[0], dims="row")
 
         for process in blueprint.processes:
@@ -47,3 +47,7 @@ def named_model(blueprint: Blueprint, cohort: Cohort, target: Target) -> pm.Mode
                 feature = grid.feature(Link(kind, kind, marker.name))
                 name(f"{kind}({variable[marker.name]})", grid.predictor(feature))
     return model
+
+
+def _as_constants[T](held: T) -> T:
+    return map_arrays(held, lambda array, _: pt.constant(array))

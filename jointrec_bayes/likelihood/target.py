@@ -9,9 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.design.arrays import CohortArrays, Exposure
+from jointrec_bayes.design.predictor import Block
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.likelihood.coordinates import Coordinates
+
+type Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True)
@@ -43,24 +46,15 @@ class Target:
         """The number of dimensions in which NUTS moves."""
         return len(self.coordinates.layout) + self.latent * (self.arrays.size if self.arrays else 0)
 
-    def with_arrays(self, convert: Callable[[np.ndarray], Any]) -> "Target":
-        """Replace every array, in a fixed order."""
-        return map_arrays(self, convert)
-
     def flatten(self) -> tuple[str, list[np.ndarray]]:
         """Describe the structure in words, and list the arrays."""
         arrays: list[np.ndarray] = []
 
-        def describe(array: np.ndarray) -> tuple[str, tuple[int | None, ...]]:
+        def describe(array: np.ndarray, shape: Shape) -> tuple[str, Shape]:
             arrays.append(np.ascontiguousarray(array))
-            return array.dtype.name, static_shape(array)
+            return array.dtype.name, shape
 
-        return repr(self.with_arrays(describe)), arrays
-
-
-def static_shape(array: np.ndarray) -> tuple[int | None, ...]:
-    """Keep only the axes that broadcast, so that the number of nodes or rows may change."""
-    return tuple(1 if length == 1 else None for length in array.shape)
+        return repr(map_arrays(self, describe)), arrays
 
 
 def prior_families(priors: PriorSet) -> tuple[PriorFamily, ...]:
@@ -84,13 +78,19 @@ def prior_families(priors: PriorSet) -> tuple[PriorFamily, ...]:
     return tuple(families)
 
 
-def map_arrays(held: Any, convert: Callable[[np.ndarray], Any]) -> Any:
-    """Replace every array in nested tuples and dataclasses."""
+def map_arrays(held: Any, convert: Callable[[np.ndarray, Shape], Any], loose: int = 0) -> Any:
+    """Replace every array in nested tuples and dataclasses, in a fixed order.
+
+    `convert` also gets the shape to compile for. Its last `loose` axes count subjects, segments or
+    nodes, and are None unless they broadcast.
+    """
     if isinstance(held, np.ndarray):
-        return convert(held)
+        lengths = enumerate(held.shape, start=-held.ndim)
+        return convert(held, tuple(n if axis < -loose or n == 1 else None for axis, n in lengths))
     if isinstance(held, tuple):
-        return tuple(map_arrays(item, convert) for item in held)
+        return tuple(map_arrays(item, convert, loose) for item in held)
     if is_dataclass(held) and not isinstance(held, type):
-        mapped = {f.name: map_arrays(getattr(held, f.name), convert) for f in fields(held)}
+        loose = {CohortArrays: 1, Exposure: 2, Block: 1}.get(type(held), loose)
+        mapped = {f.name: map_arrays(getattr(held, f.name), convert, loose) for f in fields(held)}
         return replace(held, **mapped)
     return held

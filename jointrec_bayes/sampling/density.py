@@ -1,26 +1,35 @@
-"""Compile a target's log density and gradient, once for each structure."""
+"""A target's log density and gradient as machine code, compiled once for each structure.
 
-from collections.abc import Callable
+The code is kept on disk, so that a model seen before needs neither PyMC nor a compiler.
+"""
+
+import hashlib
+import os
+import sys
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from importlib.metadata import version
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 
 import numba
 import numpy as np
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
+import platformdirs
 from numba.core.ccallback import CFunc
-from nutpie.compile_pymc import address_as_void_pointer
-from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import graph_replace
+from numba.core.errors import TypingError
 
-from jointrec_bayes.graph.model import VECTORISED, declare
-from jointrec_bayes.likelihood.target import Target, static_shape
+from jointrec_bayes.likelihood.target import Target
 
 _DOUBLES = numba.types.CPointer(numba.float64)
-# nutpie's callback: (dimensions, position, gradient, log density, data) -> status.
+# nutpie's callback: (dimensions, position, gradient, log density, data) -> status. Its own wrapper
+# would compile three more functions in every process, and keep every subject's scores.
 _SIGNATURE = numba.int64(numba.uint64, _DOUBLES, _DOUBLES, _DOUBLES, numba.types.voidptr)
 _CALLBACK = """
+import numpy as np
+from numba import carray
+from nutpie.compile_pymc import address_as_void_pointer as pointer
+
 def callback(size, position, gradient, log_density, data):
     table = carray(data, ({count}, 3), np.int64)
     {views}
@@ -30,14 +39,16 @@ def callback(size, position, gradient, log_density, data):
     except Exception:
         return 1
     log_density[0] = value[()]
-    total = log_density[0]
+    are_finite = np.isfinite(value[()])
     for k in range(size):
         gradient[k] = slopes[k]
-        total += 0 * slopes[k]
-    return 0 if np.isfinite(total) else 3
+        are_finite &= np.isfinite(slopes[k])
+    return 0 if are_finite else 3
 """
 _SHAPES = {1: "(table[{0}, 1],)", 2: "(table[{0}, 1], table[{0}, 2])"}
-_COMPILED: dict[str, CFunc] = {}
+# Inlined, and with no test for division by zero, the loops over subjects run on vector units.
+_OPTIONS = {"cache": True, "error_model": "numpy", "forceinline": True}
+_LOADED: dict[str, CFunc] = {}
 
 
 @dataclass(frozen=True)
@@ -51,8 +62,9 @@ class Density:
 
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log density and its gradient; minus infinity where either is not finite."""
-        value, gradient = np.empty(1), np.zeros(self.target.size)
-        pointers = [np.ctypeslib.as_ctypes(each) for each in (position.copy(), gradient, value)]
+        position, value, gradient = position.copy(), np.empty(1), np.zeros(self.target.size)
+        kind = self.callback.ctypes.argtypes[1]
+        pointers = [each.ctypes.data_as(kind) for each in (position, gradient, value)]
         failed = self.callback.ctypes(len(position), *pointers, self.table.ctypes.data)
         return -np.inf if failed else float(value[0]), gradient
 
@@ -60,48 +72,61 @@ class Density:
 def bind(target: Target) -> Density:
     """Give a target's density, compiling only if its structure is new."""
     structure, arrays = target.flatten()
-    if structure not in _COMPILED:
-        _COMPILED[structure] = _compile(target, arrays)
+    if structure not in _LOADED:
+        _LOADED[structure] = _load_or_compile(target, _callback_module(structure, arrays))
     table = np.array([(a.ctypes.data, a.shape[0], a.shape[-1]) for a in arrays], dtype=np.int64)
-    return Density(target, _COMPILED[structure], arrays, table)
+    return Density(target, _LOADED[structure], arrays, table)
 
 
-def _compile(target: Target, arrays: list[np.ndarray]) -> CFunc:
-    """Wrap the graph for nutpie.
+def _load_or_compile(target: Target, module: ModuleType) -> CFunc:
+    try:
+        return numba.cfunc(_SIGNATURE, **_OPTIONS)(module.callback)
+    except TypingError:  # Numba has no code for it on disk, and `graph` is not yet defined.
+        from jointrec_bayes.graph.compiling import density_function
 
-    nutpie's own wrapper would compile three more functions, and keep every subject's scores.
-    """
-    views = [
-        f"a{k} = carray(pointer(table[{k}, 0]), {_SHAPES[a.ndim].format(k)}, np.{a.dtype.name})"
-        for k, a in enumerate(arrays)
-    ]
-    names = {"np": np, "carray": numba.carray, "pointer": address_as_void_pointer}
-    names["graph"] = _graph(target)
-    listing = ", ".join(f"a{k}" for k in range(len(arrays)))
-    exec(_CALLBACK.format(count=len(arrays), views="; ".join(views), arrays=listing), names)
-    return numba.cfunc(_SIGNATURE)(names["callback"])
+    with density_function(target, _folder("operations", ["graph/elementary.py"])) as graph:
+        vars(module)["graph"] = graph
+        return numba.cfunc(_SIGNATURE, **_OPTIONS)(module.callback)
 
 
-def _graph(target: Target) -> Callable[..., Any]:
-    data: list[pt.TensorVariable] = []
-
-    def placeholder(array: np.ndarray) -> pt.TensorVariable:
-        data.append(pt.tensor(dtype=array.dtype.name, shape=static_shape(array)))
-        return data[-1]
-
-    with pm.Model(model=None) as model:
-        declare(target.with_arrays(placeholder), VECTORISED)
-    position = pt.vector("position", shape=(target.size,))
-    log_density = rewrite_pregrad(model.logp())
-    gradient = pt.concatenate(pt.grad(log_density, model.value_vars))
-    ends = np.cumsum([0, *(value.type.shape[0] for value in model.value_vars)])
-    inputs = {
-        value: position[a:b] for value, a, b in zip(model.value_vars, ends, ends[1:], strict=False)
-    }
-    function = pytensor.function(
-        [position, *data],
-        graph_replace([log_density, gradient], inputs, strict=False),
-        mode=pytensor.compile.get_mode("NUMBA").including("local_remove_check_parameter"),
-        on_unused_input="ignore",
+def _callback_module(structure: str, arrays: list[np.ndarray]) -> ModuleType:
+    """Write the callback to a file named for the structure, beside which Numba keeps its code."""
+    name = f"density_{hashlib.sha256(structure.encode()).hexdigest()[:32]}"
+    path = (
+        _folder("densities", ["graph/*.py", "likelihood/*.py", "sampling/density.py"])
+        / f"{name}.py"
     )
-    return function.vm.jit_fn
+    if not path.exists():
+        views = [
+            f"a{k} = carray(pointer(table[{k}, 0]), {_SHAPES[a.ndim].format(k)}, np.{a.dtype.name})"
+            for k, a in enumerate(arrays)
+        ]
+        listing = ", ".join(f"a{k}" for k in range(len(arrays)))
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(
+            _CALLBACK.format(count=len(arrays), views="; ".join(views), arrays=listing)
+        )
+        draft.replace(path)
+    spec = spec_from_file_location(name, path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _folder(kind: str, sources: list[str]) -> Path:
+    """Make the cache folder that belongs to these source files and library releases."""
+    root = os.environ.get("JOINTREC_CACHE") or platformdirs.user_cache_dir("jointrec_bayes")
+    folder = Path(root) / f"{kind}-{_fingerprint(*sources)}"
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def _fingerprint(*patterns: str) -> str:
+    releases = [version(package) for package in ("pymc", "pytensor", "numba", "numpy", "scipy")]
+    files = sorted(path for each in patterns for path in Path(__file__).parents[1].glob(each))
+    return hashlib.sha256(
+        b"".join([repr(releases).encode(), *map(Path.read_bytes, files)])
+    ).hexdigest()[:16]

@@ -1,0 +1,55 @@
+"""Turn the PyMC model's log density and gradient into one function that Numba can compile."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import graph_replace
+from pytensor.link.numba import cache
+from pytensor.link.numba.dispatch import numba_funcify
+
+from jointrec_bayes.graph.model import VECTORISED, declare
+from jointrec_bayes.likelihood.target import Shape, Target, map_arrays
+
+
+@contextmanager
+def density_function(target: Target, folder: Path) -> Iterator[Callable[..., Any]]:
+    """Give (position, *arrays) -> (log density, gradient), to be compiled within this context.
+
+    Its operations are cached in `folder`, apart from PyTensor's own, because Numba's cache does not
+    record the inlining with which they are compiled.
+    """
+    data: list[pt.TensorVariable] = []
+
+    def placeholder(array: np.ndarray, shape: Shape) -> pt.TensorVariable:
+        data.append(pt.tensor(dtype=array.dtype.name, shape=shape))
+        return data[-1]
+
+    symbolic = map_arrays(target, placeholder)
+    with pm.Model(model=None) as model:
+        declare(symbolic, VECTORISED)
+    log_density = rewrite_pregrad(model.logp())
+    gradient = pt.concatenate(pt.grad(log_density, model.value_vars))
+    position, count = pt.vector("position"), len(target.coordinates.layout)
+    pieces = [pt.specify_shape(position[:count], count)]
+    if target.latent:
+        scores = position[count:].reshape((target.latent, symbolic.arrays.size))
+        pieces += [scores[k] for k in range(target.latent)]
+    outputs = graph_replace(
+        [log_density, gradient], dict(zip(model.value_vars, pieces, strict=True))
+    )
+    mode = pytensor.compile.get_mode("NUMBA").including(
+        "local_remove_check_parameter", "local_remove_all_assert"
+    )
+    with patch.object(cache, "NUMBA_CACHE_PATH", folder):
+        rewritten = pytensor.function(
+            [position, *data], outputs, mode.clone(linker="py"), on_unused_input="ignore"
+        )
+        yield numba_funcify(rewritten.maker.fgraph)
