@@ -18,6 +18,7 @@ _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log({t})": np.log,
 }
 _ENOUGH_VISITS = 10
+_SINGLE_PRECISION = 2e-7
 
 
 def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
@@ -34,7 +35,7 @@ def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
     for name, values in cohort.visits.covariates.items():
         varies = np.bincount(cohort.visits.subject, cohort.visits.changes(values), len(cohort)) > 0
         if name in cohort.rows.covariates:
-            _check_agreement(name, cohort, bool(varies.any()), training)
+            _check_agreement(name, cohort, varies, training)
         elif name in spec.covariates(*spec.processes):
             _refuse_looking_ahead(name, cohort, varies)
         is_number = name not in cohort.coding.levels
@@ -49,7 +50,7 @@ def _who(cohort: Cohort, which: np.ndarray) -> str:
 def _check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
     visits, end = cohort.visits, cohort.exit.max()
     later = visits.time[visits.time > 0]
-    if len(later) < _ENOUGH_VISITS or end == 0:
+    if not len(later) or end == 0:
         return
     last_visit = np.zeros(len(cohort))
     np.maximum.at(last_visit, visits.subject, visits.time)
@@ -62,27 +63,33 @@ def _check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
         f"visits[{spec.time!r}] runs to {later.max():.4g}, but events[{str(spec.surv.stop)!r}] to "
         f"{end:.4g}. Both tables must use the same time unit and origin."
     )
-    # Histories for prediction may be short, so they must differ by as much as days from weeks.
-    too_late = np.median(later) > (2.5 if training else 7) * end
-    if too_late or (later.max() < end / 6 and tracks_exit) or later.max() < end / 200:
+    is_ample = len(later) >= _ENOUGH_VISITS
+    # A few visits, or short histories for prediction, need a wider margin.
+    too_late = np.median(later) > (2.5 if training else 7) * end * (1 if is_ample else 12)
+    too_early = later.max() < end / (6 if tracks_exit else 200)
+    if (too_late and (training or is_ample)) or (too_early and is_ample):
         raise DataError(f"{message} Convert one of them.")
-    if training and later.max() < end / 10:
+    if training and is_ample and later.max() < max(end / 10, cohort.entry.min() / 2):
         warn(f"{message} If they do, the trajectory is extrapolated far.", DataWarning)
 
 
-def _check_agreement(name: str, cohort: Cohort, varies_in_visits: bool, training: bool) -> None:
+def _check_agreement(name: str, cohort: Cohort, in_visits: np.ndarray, training: bool) -> None:
+    """Compare a covariate's two copies. `in_visits` marks the subjects for whom it varies there."""
     visits, rows = cohort.visits, cohort.rows
-    varies_in_events = rows.changes(rows.covariates[name]).any()
-    if varies_in_visits or varies_in_events:
-        if training and varies_in_visits != varies_in_events:
+    in_events = np.bincount(rows.subject, rows.changes(rows.covariates[name]), len(cohort)) > 0
+    if (varies := in_visits | in_events).any():
+        if training and in_visits.any() != in_events.any():
             warn(
-                f"{name!r} changes within subjects in {'visits' if varies_in_visits else 'events'} "
-                "but not in the other table. Marker formulas read it from visits, and event "
-                "formulas from events. Keep it in one table to use it in both.",
+                f"{name!r} changes within {_who(cohort, varies)} in "
+                f"{'visits' if in_visits.any() else 'events'} but not in the other table. Marker "
+                "formulas read it from visits, and event formulas from events. Keep it in one "
+                "table to use it in both.",
                 DataWarning,
             )
         return
-    differs = visits.covariates[name] != rows.covariates[name][cohort.first_row[visits.subject]]
+    here, there = visits.covariates[name], rows.covariates[name][cohort.first_row[visits.subject]]
+    is_label = name in cohort.coding.levels
+    differs = here != there if is_label else ~np.isclose(here, there, _SINGLE_PRECISION, atol=0)
     if differs.any():
         which = np.bincount(visits.subject, differs, len(cohort)) > 0
         raise DataError(
@@ -125,7 +132,8 @@ def _refuse_function_of_time(name: str, time: str, visits: Visits) -> None:
         order = np.argsort(visits.time, kind="stable")
         jumps, waits = np.diff(values[order]), np.diff(visits.time[order])
         turns = np.sum(np.diff(np.sign(jumps[jumps != 0])) != 0)
-        if len(jumps) < 2 * _ENOUGH_VISITS or turns > 4 or np.any(jumps[waits == 0] != 0):
+        is_rare = np.sum(values != np.median(values)) < _ENOUGH_VISITS
+        if is_rare or len(jumps) < 2 * _ENOUGH_VISITS or turns > 4 or jumps[waits == 0].any():
             return
         advice = (
             f"Write it in the formula instead, as hinge({Name(time)}, knot) or ns({Name(time)}, 3)."

@@ -10,6 +10,7 @@ from jointrec_bayes.data.table import (
     Table,
     check_comparison,
     compared_labels,
+    fold,
     refuse_arithmetic_on,
 )
 from jointrec_bayes.errors import DataError, listed
@@ -40,6 +41,8 @@ def learn_coding(spec: Specification, tables: list[Table], terms: Collection[str
             text.append(name)
             found = np.concatenate([table.labels(name, declared) for table in holders])
             levels[name] = _ordered(name, set(found), holders, terms)
+            if not declared:
+                _refuse_respelling(name, levels[name])
         elif name in spec.declared_labels:
             numbers = np.unique(np.concatenate([table.numbers(name) for table in holders]))
             levels[name] = [level_label(number) for number in numbers.tolist()]
@@ -97,6 +100,15 @@ def _holders(name: str, tables: list[Table]) -> list[Table]:
 
 def _is_declared(spec: Specification, name: str, holders: list[Table]) -> bool:
     return name in spec.declared_labels or any(table.is_categorical(name) for table in holders)
+
+
+def _refuse_respelling(name: str, levels: list[str]) -> None:
+    spelt = pd.Index(levels)
+    if len(twins := spelt[spelt.map(fold).duplicated(keep=False)]):
+        raise DataError(
+            f"{name!r} has labels that differ only in case or spaces between visits and events "
+            f"({listed(twins)}). Spell them alike, or write C({Name(name)}) if they do differ."
+        )
 
 
 def _ordered(name: str, found: set[str], holders: list[Table], terms: Collection[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NoReturn
@@ -17,8 +18,25 @@ from jointrec_bayes.spec.syntax import Constant, Name, Node, Operation, children
 
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TEXT = ("string", "mixed", "mixed-integer")
-_LOOKS_NUMERIC = re.compile(r"[<>≤≥]?=?\s*[-+\u2212]?[.,]?\d[\d.,'\s]*(?:[eE][-+]?\d+)?%?")
-_MEANS_MISSING = {"", ".", "-", "?", "na", "n/a", "#n/a", "nan", "<na>", "null"}
+_LOOKS_NUMERIC = re.compile(
+    r"[<>≤≥]?=?\s*[-+\u2212(]?[$€£]?\s*-?[.,]?\d[\d.,'\u2019\s]*(?:e[-+]?\d+)?[%$€£)]?"
+)
+_LOOKS_LIKE_A_DATE = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}(?:[ t][\d:.+z-]+)?")
+_MEANS_MISSING = {
+    "",
+    ".",
+    "-",
+    "?",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "<na>",
+    "null",
+    "#value!",
+    "#div/0!",
+    "#ref!",
+}
 
 
 @dataclass(frozen=True)
@@ -66,10 +84,12 @@ class Table:
     def instead_of(self, name: str) -> str:
         """Suggest what an absent column may be called here."""
         names = [str(column) for column in self.frame.columns]
-        by_folded = {column.casefold(): column for column in names}
-        if len(names) == 1 and re.search(r"[;\t,|]", names[0]):
-            return f"Its only column is {listed(names)}: was the file read with the wrong sep=?"
-        if close := difflib.get_close_matches(name.casefold(), by_folded, n=1, cutoff=0.75):
+        by_folded = {fold(column): column for column in names}
+        if name in self.frame.index.names:
+            return f"It is the index of {self.name}: use .reset_index()."
+        if sum(not column.startswith("Unnamed: ") for column in names) == 1:
+            return f"Its header is {listed(names)}: does reading the file need sep= or skiprows=?"
+        if close := difflib.get_close_matches(fold(name), by_folded, n=1, cutoff=0.75):
             return f"Did you mean {by_folded[close[0]]!r}?"
         return f"The columns of {self.name} are {listed(names, 15)}."
 
@@ -101,7 +121,7 @@ class Table:
         """Read a column of finite numbers."""
         column = self.column(name)
         if self.is_text(name):
-            self._refuse_text(name)
+            self._refuse_text(name, "numbers", _CONVERT)
         if self._kind(name) not in _NUMERIC:
             raise DataError(
                 f"{self.name}[{name!r}] holds {self._kind(name)} values, not numbers. Give times "
@@ -123,14 +143,18 @@ class Table:
         if declared or self.is_categorical(name):
             return spelt[codes]
         declare = f"If these really are labels, write C({Name(name)}) or use a Categorical."
-        folded = pd.Series([" ".join(text.split()).casefold() for text in spelt], dtype=object)
+        folded = pd.Series([fold(text) for text in spelt], dtype=object)
+        is_number = folded.map(_LOOKS_NUMERIC.fullmatch).notna()
+        blanks = _MEANS_MISSING - {"-"} if "+" in folded.values else _MEANS_MISSING
         for suspects, fault, remedy in (
-            (folded.isin(_MEANS_MISSING), "marks missing values with text", _FILL_IN),
+            (folded.isin(blanks), "marks missing values with text", _FILL_IN),
             (
-                folded.map(_LOOKS_NUMERIC.fullmatch).notna(),
-                "holds numbers stored as text",
-                'Convert them with pd.to_numeric, or read the file with decimal=",".',
+                folded.map(_LOOKS_LIKE_A_DATE.fullmatch).notna(),
+                "holds dates stored as text",
+                "Turn them into numbers, such as years since a fixed day.",
             ),
+            (~is_number & (is_number.mean() > 0.5), "mixes numbers with text", _CONVERT),
+            (is_number, "holds numbers stored as text", _CONVERT),
             (
                 folded.duplicated(keep=False),
                 "has labels that differ only in case or spaces",
@@ -144,11 +168,8 @@ class Table:
     def indicator(self, node: Node) -> np.ndarray:
         """Read a 0/1 column, or a condition such as `status == "dead"`."""
         if isinstance(node, Name) and self.is_text(node.name):
-            found = self.column(node.name).dropna().unique()
-            raise DataError(
-                f"{self.name}[{node.name!r}] must be 0/1 or True/False, but holds the text "
-                f'{listed(found)}. Convert it, or in Surv() write {node} == "{found[-1]}".'
-            )
+            remedy = f'Convert it, or in Surv() name the event\'s label: {node} == "...".'
+            self._refuse_text(node.name, "0/1 or True/False", remedy)
         values = self.expression(node)
         if (other := (values != 0) & (values != 1)).any():
             codes = [level_label(code) for code in np.unique(values[other]).tolist()]
@@ -182,19 +203,22 @@ class Table:
         kind = infer_dtype(column.cat.categories if self.is_categorical(name) else column)
         return "string" if kind == "unknown-array" else kind
 
-    def _refuse_text(self, name: str) -> NoReturn:
+    def _refuse_text(self, name: str, wanted: str, remedy: str) -> NoReturn:
         column = self.column(name).astype(object)
         unreadable = (pd.to_numeric(column, errors="coerce").isna() & column.notna()).to_numpy()
         rows = unreadable if unreadable.any() else column.notna().to_numpy()
-        self.fail(
-            rows,
-            name,
-            f"must hold numbers, but holds text ({listed(column[rows].unique())})",
-            'Convert it with pd.to_numeric, or read the file with decimal="," or na_values=.',
-        )
+        fault = f"must hold {wanted}, but holds text ({listed(column[rows].unique())})"
+        self.fail(rows, name, fault, remedy)
 
 
+_CONVERT = "Convert with pd.to_numeric, or read the file with decimal=, thousands= or na_values=."
 _FILL_IN = "Fill in the values, or drop those subjects from both tables."
+
+
+def fold(text: str) -> str:
+    """Reduce a label to what a reader sees in it, whatever its case and spacing."""
+    spaced = " ".join(unicodedata.normalize("NFC", text).split())
+    return "".join(filter(str.isprintable, spaced)).casefold()
 
 
 def compared_labels(node: Node) -> dict[str, list[str]]:
@@ -216,9 +240,9 @@ def check_comparison(name: str, wanted: list[str], values: np.ndarray, must_occu
     if values.dtype != object:
         raise DataError(f"{name!r} holds numbers, so compare it with a number, not {wanted[0]!r}.")
     found = list(pd.unique(values))
-    folded = {text.strip().casefold() for text in found}
+    folded = {fold(text) for text in found}
     for text in wanted:
-        if text not in found and (must_occur or text.strip().casefold() in folded):
+        if text not in found and (must_occur or fold(text) in folded):
             raise DataError(f"{name!r} is never {text!r}. Its labels are {listed(found, 10)}.")
 
 

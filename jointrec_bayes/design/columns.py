@@ -93,6 +93,8 @@ def _as_category(factor: Factor, coding: Coding) -> Factor:
     match factor:
         case Plain(label, Name(name) as column) if name in coding.text:
             return Category(label, column)
+        case Category(label, column, "0" | "1" as truth) if "True" in coding.levels[label]:
+            return Category(label, column, str(truth == "1"))
     return factor
 
 

@@ -79,7 +79,8 @@ class Layout:
         """Each part's variable, under the part's name as far as xarray and PyMC allow it."""
         groups = []
         for part in dict.fromkeys(parameter.part for parameter in self.parameters):
-            variable = part.replace("/", "\N{DIVISION SLASH}") + "_" * (part in _TAKEN_NAMES)
+            is_taken = part in _TAKEN_NAMES or part in [f"{p.part}_term" for p in self.parameters]
+            variable = part.replace("/", "\N{DIVISION SLASH}") + "_" * is_taken
             positions = self.positions(part)
             groups.append(
                 Group(part, variable, [self.parameters[k].term for k in positions], positions)

@@ -132,6 +132,8 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
 
 def _checksum(tree: xr.DataTree) -> str:
     digest = hashlib.sha256(tree.attrs[_RECORD].encode())
+    for _, labels in sorted(tree["posterior"].coords.items()):
+        digest.update(json.dumps(labels.values.tolist()).encode())
     for node in sorted(tree.subtree, key=lambda each: each.path):
         for _, variable in sorted(node.data_vars.items()):
             if variable.dtype.kind in "biuf":

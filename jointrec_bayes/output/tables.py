@@ -41,8 +41,11 @@ def prior_table(layout: Layout, priors: PriorSet) -> pd.DataFrame:
             distribution, text = slot.prior.uncut(), repr(slot.prior)
             if (least, most) != slot.prior.support:
                 text += f" cut to ({least:g}, {most:g})"
-            below, above = distribution.cdf([least, most])
-            lower, upper = distribution.ppf(below + (above - below) * np.array([0.025, 0.975]))
+            # Far in the upper tail the distribution function rounds to 1.
+            is_high = least > distribution.median()
+            share = distribution.sf if is_high else distribution.cdf
+            quantile = distribution.isf if is_high else distribution.ppf
+            lower, upper = quantile(np.interp([0.025, 0.975], [0, 1], share([least, most])))
         rows.append((text, lower, upper, slot.applies_to, "stated" if slot.stated else "default"))
     return pd.DataFrame(
         rows, parameter_index(layout), ["prior", "lower", "upper", "applies_to", "source"]

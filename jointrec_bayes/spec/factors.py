@@ -20,6 +20,12 @@ _SIGNATURES = {
     "shared": ("marker", "effect"),
     "prior_events": ("cap",),
 } | dict.fromkeys(_CATEGORIES, ("x", "ref"))
+_R_HABITS = {
+    "strata": 'Pass strata="column" to jr.Recurrent or jr.Terminal.',
+    "relevel": 'Write C(x, ref="label").',
+    "cluster": "Leave it out: a recurrent part's frailty ties a subject's events together.",
+    "frailty": 'Leave it out, and pass frailty="lognormal" or "gamma" to jr.Recurrent.',
+}
 
 
 @dataclass(frozen=True)
@@ -129,7 +135,8 @@ def check_expression(node: Node) -> None:
             raise FormulaError(f"{node} must be a term of its own, not part of an expression.")
         case Call(name) if name not in ("c", "["):
             known = ["I", *FUNCTIONS, "hinge", "offset", *_SIGNATURES]
-            raise FormulaError(f"{name}() is not a formula function. They are {listed(known, 50)}.")
+            advice = _R_HABITS.get(name, f"They are {listed(known, 50)}.")
+            raise FormulaError(f"{name}() is not a formula function. {advice}")
         case _:
             raise FormulaError(f"{node} cannot be used as a number.")
     for each in inner:
@@ -210,13 +217,14 @@ def _read_basis(call: Call, arguments: dict[str, Node]) -> Basis:
         if len(ends) != 2:
             raise FormulaError(f"{call}: boundary_knots takes two numbers, as in c(0, 5).")
         lower, upper = ends
-    raw = "raw" in arguments and bool(_number(call, "raw", arguments["raw"]))
+    flag = arguments.get("raw", Name("F"))
+    raw = flag == Name("T") or (flag != Name("F") and bool(_number(call, "raw", flag)))
     return Basis(str(call), expression, kind, size, degree, knots, (lower, upper), raw)
 
 
 def _level(call: Call, node: Node) -> str:
     if isinstance(node, Constant):
-        return level_label(node.value) if node.text not in ("True", "False") else node.text
+        return level_label(node.value)
     if isinstance(node, Call) and call.function != "shared":
         raise FormulaError(f"{call}: ref takes one label.")
     return label(node)

@@ -95,16 +95,17 @@ def read_formula(text: str) -> Formula:
 
 
 def read_surv(node: Node) -> Surv:
-    """Read `Surv(start, stop, status)` or `Surv(stop, status)`."""
-    match node:
-        case Call("Surv", (*times, status), ()) | Call("Surv", times, (("event", status),)) if len(
-            times
-        ) in (1, 2):
-            for argument in (*times, status):
+    """Read `Surv(start, stop, status)` or `Surv(stop, status)`, with or without R's keywords."""
+    if isinstance(node, Call) and node.function == "Surv":
+        named, unnamed = dict(node.keywords), iter(node.arguments)
+        slots = [named.get(key) or next(unnamed, None) for key in ("time", "time2", "event")]
+        arguments = [argument for argument in slots if argument]
+        if len(arguments) == len(node.arguments) + len(node.keywords) >= 2:
+            for argument in arguments:
                 check_expression(argument)
                 if not variables(argument):
                     raise FormulaError(f"{node}: each argument must name a column.")
-            return Surv(times[0] if len(times) == 2 else None, times[-1], status)
+            return Surv(arguments[0] if len(arguments) == 3 else None, *arguments[-2:])
     raise FormulaError(
         f"An event formula starts with Surv(start, stop, event) or Surv(stop, event), not {node}."
     )

@@ -66,7 +66,7 @@ class Prior:
         require_choice("Prior family", family, _FAMILIES)
         defaults = _FAMILIES[family][0]
         values: dict[str, Any] = defaults | parameters
-        if values.keys() != defaults.keys() or None in values.values():
+        if values.keys() != defaults.keys() or any(value is None for value in values.values()):
             raise FormulaError(f"A {family} prior takes {listed(defaults)}; got {parameters}.")
         for keyword, value in values.items():
             signed = keyword in ("mu", "lower", "upper") or (family, keyword) == ("Cauchy", "alpha")
