@@ -1,13 +1,19 @@
 """The errors and warnings that users meet."""
 
+import inspect
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from numbers import Integral
 from pathlib import Path
 
 
 class FormulaError(ValueError):
     """A formula, an option or a parameter name that cannot be used as written."""
+
+
+class KeywordError(FormulaError, TypeError):
+    """A keyword that a call does not take."""
 
 
 class DataError(ValueError):
@@ -54,3 +60,27 @@ def require_count(option: str, value: object, least: int = 1, most: int = 10**7)
     """Refuse a value that is not a whole number in range."""
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise FormulaError(f"{option}={value!r} must be a whole number from {least} to {most:,}.")
+
+
+def known_keywords[C: type](cls: C) -> C:
+    """Make a class's constructor and methods answer a misspelt keyword with the right ones."""
+    for name, method in list(vars(cls).items()):
+        if inspect.isfunction(method) and (name == "__init__" or not name.startswith("_")):
+            setattr(cls, name, listing_keywords(method))
+    return cls
+
+
+def listing_keywords[**P, R](function: Callable[P, R]) -> Callable[P, R]:
+    """Make a function answer a misspelt keyword with the right ones."""
+    known = [name for name in inspect.signature(function).parameters if name != "self"]
+
+    @wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> R:
+        if unknown := [keyword for keyword in keywords if keyword not in known]:
+            name = function.__qualname__.removesuffix(".__init__")
+            raise KeywordError(
+                f"{name} has no keyword {listed(unknown)}. It takes {listed(known, 50)}."
+            )
+        return function(*arguments, **keywords)
+
+    return checked

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jointrec_bayes.errors import ConvergenceWarning, require_count, warn
+from jointrec_bayes.errors import ConvergenceWarning, known_keywords, require_count, warn
 from jointrec_bayes.output import storage, tables, text
 from jointrec_bayes.posterior import curves, marginal, ratios
 from jointrec_bayes.posterior.averaging import Subjects
@@ -19,6 +19,7 @@ from jointrec_bayes.sampling.diagnostics import Diagnostics, mixing
 from jointrec_bayes.simulation.replicate import replicate_tables
 
 
+@known_keywords
 class Fit:
     """A joint model with its data and parameter draws.
 

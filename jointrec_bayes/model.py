@@ -14,7 +14,7 @@ from jointrec_bayes.design.arrays import check_follow_up
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import learn
 from jointrec_bayes.design.priors import set_priors
-from jointrec_bayes.errors import FormulaError, require_choice, require_count
+from jointrec_bayes.errors import FormulaError, known_keywords, require_choice, require_count
 from jointrec_bayes.fit import Fit, warn_unless_converged
 from jointrec_bayes.output import tables, text
 from jointrec_bayes.output.storage import Result, installed_versions
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     import pymc as pm
 
 
+@known_keywords
 class JointModel:
     r"""Biomarker trajectories and event processes that share random effects.
 

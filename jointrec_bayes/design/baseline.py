@@ -37,7 +37,8 @@ class Baseline:
         if self.kind != "spline" or len(self.knots) == 2:
             return 1.0
         first_share = (self.knots[1] - self.knots[0]) / (self.knots[-1] - self.knots[0])
-        return float(np.clip(np.log(first_share) / -np.log(len(self.knots) - 1), 1, 5))
+        # A whole power keeps the change of variable smooth at zero.
+        return float(np.clip(np.round(np.log(first_share) / -np.log(len(self.knots) - 1)), 1, 5))
 
     def terms(self, stratum: str | None) -> list[str]:
         """Name one stratum's parameters."""

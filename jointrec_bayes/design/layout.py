@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from jointrec_bayes.errors import FormulaError, listed, require_choice
@@ -19,8 +19,9 @@ type Role = Literal["coefficient", "baseline", "scale", "correlation"]
 class Parameter:
     """A named parameter. Scales are positive, and correlations lie between -1 and 1."""
 
-    part: str
-    term: str
+    # A compiled density is looked up by its structure's repr, which names do not affect.
+    part: str = field(repr=False)
+    term: str = field(repr=False)
     role: Role
 
 

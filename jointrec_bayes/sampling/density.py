@@ -6,12 +6,14 @@ The code is kept on disk, so that a model seen before needs neither PyMC nor a c
 import hashlib
 import os
 import sys
+from ctypes import POINTER, c_double
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import numba
 import numpy as np
@@ -47,7 +49,7 @@ def callback(size, position, gradient, log_density, data):
 """
 _SHAPES = {1: "(table[{0}, 1],)", 2: "(table[{0}, 1], table[{0}, 2])"}
 # Inlined, and with no test for division by zero, the loops over subjects run on vector units.
-_OPTIONS = {"cache": True, "error_model": "numpy", "forceinline": True}
+_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "forceinline": True}
 _LOADED: dict[str, CFunc] = {}
 
 
@@ -63,8 +65,7 @@ class Density:
     def __call__(self, position: np.ndarray) -> tuple[float, np.ndarray]:
         """Give the log density and its gradient; minus infinity where either is not finite."""
         position, value, gradient = position.copy(), np.empty(1), np.zeros(self.target.size)
-        kind = self.callback.ctypes.argtypes[1]
-        pointers = [each.ctypes.data_as(kind) for each in (position, gradient, value)]
+        pointers = [each.ctypes.data_as(POINTER(c_double)) for each in (position, gradient, value)]
         failed = self.callback.ctypes(len(position), *pointers, self.table.ctypes.data)
         return -np.inf if failed else float(value[0]), gradient
 

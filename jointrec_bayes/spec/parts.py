@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jointrec_bayes.errors import FormulaError, require_choice
+from jointrec_bayes.errors import FormulaError, known_keywords, require_choice
 from jointrec_bayes.spec.factors import Link, PriorEvents, check_expression
 from jointrec_bayes.spec.formula import Formula, Surv, read_formula, read_surv
 from jointrec_bayes.spec.syntax import label, variables
@@ -16,6 +16,7 @@ from jointrec_bayes.spec.syntax import label, variables
 MAX_KNOTS = 50
 
 
+@known_keywords
 @dataclass(frozen=True)
 class Marker:
     r"""A biomarker's mixed-effects model.
@@ -118,6 +119,7 @@ class Process:
         return False
 
 
+@known_keywords
 @dataclass(frozen=True, kw_only=True)
 class Recurrent(Process):
     r"""An event that can happen again and again.
@@ -166,6 +168,7 @@ class Recurrent(Process):
         return self.clock == "gap"
 
 
+@known_keywords
 @dataclass(frozen=True, kw_only=True)
 class Terminal(Process):
     r"""An event that ends follow-up, such as death. Several are competing causes.

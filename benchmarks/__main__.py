@@ -1,0 +1,28 @@
+"""Print the tables of docs/performance.md."""
+
+import argparse
+
+import pandas as pd
+
+from benchmarks import sampling
+
+TABLES = {
+    "hand-written": sampling.against_hand_written,
+    "jmbayes2": sampling.against_jmbayes2,
+}
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """Lay a table out, with three significant digits."""
+    cells = table.map(
+        lambda x: f"{float(f'{x:.3g}'):,g}" if isinstance(x, float) else x
+    ).reset_index()
+    rows = [cells.columns, ["---"] * cells.shape[1], *cells.to_numpy()]
+    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; by default all")
+    for name in parser.parse_args().tables or TABLES:
+        print(f"## {name}\n\n{markdown(TABLES[name]())}\n", flush=True)

@@ -1,0 +1,83 @@
+"""Effective samples per CPU second, beside the hand-written model and JMbayes2."""
+
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.cases import REAL, case, data_folder
+from benchmarks.measuring import isolated, peak_gigabytes
+
+
+def ours(name: str | int) -> dict[str, float]:
+    """Fit with defaults. The seconds count warm-up, starting values and checks, not compiling."""
+    model, visits, events = case(name)
+    fit = model.fit(visits, events, seed=1, progress=False)
+    assert fit.converged
+    ess, seconds = fit.summary()["ess_bulk"], fit.diagnostics.cpu_seconds
+    is_link = ess.index.get_level_values("term").str.match(r"(value|slope)\(")
+    return {
+        "CPU s": seconds,
+        "lowest ESS/s": ess.min() / seconds,
+        "association ESS/s": ess[is_link].min() / seconds,
+        "peak GB": peak_gigabytes(),
+    }
+
+
+def hand_written(subjects: int) -> float:
+    """Give the hand-written model's lowest ESS per second."""
+    from benchmarks.hand_written import ess_per_second
+
+    return ess_per_second(*case(subjects)[1:])
+
+
+def has_jmbayes2() -> bool:
+    """Tell whether R and JMbayes2 are installed."""
+    command = ["Rscript", "-e", "library(JMbayes2)"]
+    return (
+        bool(shutil.which("Rscript"))
+        and not subprocess.run(command, capture_output=True).returncode
+    )
+
+
+def jmbayes2(name: str | int) -> dict[str, float]:
+    """Fit with JMbayes2's defaults. The seconds are those of its MCMC alone."""
+    from arviz_stats.base import array_stats
+
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder) / f"{table}.csv" for table in ("visits", "events", "draws")]
+        for table, path in zip(case(name)[1:], paths, strict=False):
+            table.to_csv(path, index=False)
+        script, model = (
+            Path(__file__).with_name("jmbayes2.R"),
+            name if name in REAL else "simulated",
+        )
+        printed = subprocess.run(
+            ["Rscript", script, model, *paths], capture_output=True, check=True
+        )
+        draws = pd.read_csv(paths[-1]).set_index(["chain", "draw"])
+    mcmc, _ = map(float, printed.stdout.splitlines()[-1].split())
+    ess = min(array_stats.ess(draws[column].unstack().to_numpy()) for column in draws)
+    return {"JMbayes2 ESS/s": ess / mcmc}
+
+
+def against_hand_written(sizes: tuple[int, ...] = (150, 500)) -> pd.DataFrame:
+    """Compare the lowest bulk ESS per CPU second on simulated cohorts."""
+    rows = {n: isolated(ours, n) | {"hand-written ESS/s": isolated(hand_written, n)} for n in sizes}
+    table = pd.DataFrame(rows).T[["lowest ESS/s", "hand-written ESS/s"]].rename_axis("subjects")
+    return table.assign(ratio=np.divide(*table.T.to_numpy()))
+
+
+def against_jmbayes2(sizes: tuple[int, ...] = (500, 5000)) -> pd.DataFrame:
+    """Compare the association parameters' lower bulk ESS per CPU second."""
+    names, has_peer = [*(REAL if data_folder() else []), *sizes], has_jmbayes2()
+    rows = {name: isolated(ours, name) | (jmbayes2(name) if has_peer else {}) for name in names}
+    table = pd.DataFrame(rows).T.rename_axis("data")
+    return (
+        table.assign(ratio=table["association ESS/s"] / table["JMbayes2 ESS/s"])
+        if has_peer
+        else table
+    )
