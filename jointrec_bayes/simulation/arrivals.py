@@ -2,7 +2,8 @@
 
 Each segment is cut into cells, and the intensity at their edges gives a bound. Points are proposed
 at the bound's rate and kept with probability intensity / bound, which is exact while the bound
-holds. If it is ever seen to fail, the draw is repeated with finer cells.
+holds. It is tried inside every cell of a few segments, and at every proposed point. If it is ever
+seen to fail, the draw is repeated with finer cells.
 """
 
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from jointrec_bayes.posterior.conditioning import Latent, blocks
 
 MAX_EVENTS, MAX_EVENTS_IN_TURN = 20_000_000, 20_000
 _MARGIN = 1.15
+_PROBED_SEGMENTS, _PROBES_IN_A_CELL = 32, 16
 
 
 class _BoundFailedError(Exception):
@@ -46,10 +48,24 @@ class Arrivals:
         arrivals = replace(self, cells=self.cells + max([len(self.process.baseline.knots), *knots]))
         for _ in range(6):
             try:
+                arrivals._probe(spans)
                 return arrivals._in_rounds(spans, first_only)
             except _BoundFailedError:
                 arrivals = replace(arrivals, cells=3 * arrivals.cells)
         raise DataError(f"The rate of {self.process.part.name} changes too abruptly to simulate.")
+
+    def _probe(self, spans: Segments) -> None:
+        """Look for a peak between the edges, where a low bound would propose no point at all."""
+        if not len(spans):
+            return
+        some = spans.take(slice(None, None, 1 + len(spans) // _PROBED_SEGMENTS))
+        some = some.cut_clock(self.process.baseline.jumps)
+        shares = np.linspace(0, 1, self.cells * _PROBES_IN_A_CELL + 1).clip(1e-9, 1 - 1e-9)
+        heights = self._rate(some, shares[:, None])[1]
+        edges = heights[::_PROBES_IN_A_CELL]
+        peaks = heights[:-1].reshape(self.cells, _PROBES_IN_A_CELL, -1).max(axis=1)
+        if np.any(peaks > _MARGIN * np.maximum(edges[:-1], edges[1:])):
+            raise _BoundFailedError
 
     def _in_rounds(self, spans: Segments, first_only: bool) -> tuple[np.ndarray, np.ndarray]:
         """Take events one at a time while each changes the intensity, and then all at once."""

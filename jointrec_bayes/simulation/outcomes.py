@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jointrec_bayes.data.cohort import Cohort, Rows, expand, latest
+from jointrec_bayes.data.cohort import Cohort, Rows, Visits, expand, latest
 from jointrec_bayes.design.arrays import measurements
 from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.segments import exposure
@@ -38,10 +38,9 @@ def simulate_outcomes(
         # With one row a subject, follow-up ends at the first event of any kind.
         for subject, times in happened.values():
             np.minimum.at(end, subject, times)
-    visits = frame.visits
     was_cut_short = np.where(end < frame.exit, end, np.inf)
-    cohort = replace(frame, rows=_rows_with(frame.rows, happened, end))
-    cohort = replace(cohort, visits=visits.take(visits.time <= was_cut_short[visits.subject]))
+    rows = _rows_with(frame.rows, happened, end)
+    cohort = replace(frame, rows=rows, visits=_visits_until(frame.visits, was_cut_short))
     values = {}
     for marker in blueprint.markers:
         measured = measurements(blueprint, cohort, marker)
@@ -90,6 +89,15 @@ def _entrants(
         "At these parameters almost nobody survives to enter as late as "
         f"id {listed(frame.ids[waiting])}."
     )
+
+
+def _visits_until(visits: Visits, end: np.ndarray) -> Visits:
+    """Drop later visits. A first visit that holds covariates moves to the end, unmeasured."""
+    last = end[visits.subject]
+    is_late = visits.time > last
+    values = {name: np.where(is_late, np.nan, each) for name, each in visits.values.items()}
+    moved = replace(visits, time=np.minimum(visits.time, last), values=values)
+    return moved.take(~is_late | (~visits.continues & bool(visits.covariates)))
 
 
 def _rows_with(

@@ -61,7 +61,10 @@ def _longer_rows(cohort: Cohort, end: np.ndarray) -> Rows:
 
 
 def _more_visits(cohort: Cohort, end: np.ndarray) -> Visits:
-    """Zero the measurements, and continue each marker past a death at its median spacing."""
+    """Zero the measurements, and continue each marker past a death at its median spacing.
+
+    The schedule ends, to the nearest visit, with the latest that anyone had after entry.
+    """
     visits = cohort.visits
     names = list(visits.values)
     sources, times, owners = [np.arange(len(visits))], [visits.time], [np.full(len(visits), -1)]
@@ -73,8 +76,10 @@ def _more_visits(cohort: Cohort, end: np.ndarray) -> Visits:
             continue
         spacing, last = np.median(waits), positions[~np.roll(seen.continues, -1)]
         subject = visits.subject[last]
+        longest = np.max(seen.time - cohort.entry[seen.subject])
+        until = np.minimum(end, cohort.entry + longest + spacing / 2)
         before, after = (
-            (edge[subject] - visits.time[last]) // spacing for edge in (cohort.exit, end)
+            (edge[subject] - visits.time[last]) // spacing for edge in (cohort.exit, until)
         )
         which, step = expand((after - np.maximum(before, 0)).clip(0).astype(int))
         # A new visit repeats the covariates of the subject's last one.
