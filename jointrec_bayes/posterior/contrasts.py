@@ -7,18 +7,28 @@ from typing import Any
 
 import numpy as np
 
+from jointrec_bayes.design.bases import Spline
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Column, Frame
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.predictor import Grid
-from jointrec_bayes.design.segments import exposure
+from jointrec_bayes.design.segments import exposure, parts_read
 from jointrec_bayes.errors import DataError, FormulaError, listed
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.calculus import evaluate
-from jointrec_bayes.spec.factors import Factor, Link, Plain, PriorEvents, columns_read, level_label
+from jointrec_bayes.spec.factors import (
+    Basis,
+    Factor,
+    Link,
+    Plain,
+    PriorEvents,
+    columns_read,
+    level_label,
+)
 from jointrec_bayes.spec.syntax import Name, variables
 
 HISTORY = "prior_events"
+_PERSON_TIME_NODES = 400_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ def read_changes(
     if not (isinstance(changes, Mapping) and changes and isinstance(at, Mapping)):
         raise FormulaError('A contrast is a dict, such as {"value(y)": 10, "arm": ("A", "B")}.')
     names = process_inputs(process)
-    known = {spelling(name): name for name in names}
+    known = {spelling(name): name for name in (*names, process.part.strata) if name}
     known |= {
         spelling(f.label): HISTORY
         for f in process.part.parsed.factors
@@ -58,7 +68,7 @@ def read_changes(
     }
     coding, found = posterior.blueprint.learnt.coding, {}
     for written, given in (*changes.items(), *((name, (v, v)) for name, v in at.items())):
-        name = known.get(spelling(written))
+        name = known.get(spelling(str(written)))
         if name is None or name in found:
             raise FormulaError(
                 f"{written!r} is repeated, or is not in the formula of {process.part.name}, "
@@ -78,11 +88,24 @@ def read_changes(
             raise DataError(
                 f"{name!r} takes a number or a pair (from, to) of numbers, not {given!r}."
             )
+        if name == HISTORY:
+            _check_history(process, values, is_pair)
         found[name] = Change(values[0], values[1], relative=not is_pair)
     time = found.get(posterior.blueprint.spec.time)
     if time and time.before != time.after:
         raise FormulaError("A rate ratio compares two states at one time. State the time with at=.")
     return found
+
+
+def _check_history(process: ProcessDesign, counts: list[float], is_pair: bool) -> None:
+    cap = process.part.parsed.history_cap
+    if is_pair and min(counts) < 0:
+        raise DataError(f"{HISTORY} is a count, so it cannot be {min(counts)}.")
+    if not is_pair and abs(counts[1]) > cap:
+        raise FormulaError(
+            f"{HISTORY} is capped at {cap}, so it cannot change by {counts[1]}. "
+            "Give a pair (from, to)."
+        )
 
 
 def log_ratio(
@@ -128,12 +151,18 @@ def log_ratio(
 
 
 def person_time(posterior: Posterior, process: ProcessDesign) -> tuple[Grid, np.ndarray]:
-    """Spread a few nodes over the cohort's time at risk, with weights that sum to 1."""
+    """Spread nodes over the cohort's time at risk, with weights that sum to 1."""
     blueprint, cohort = posterior.blueprint, posterior.cohort
     spans = exposure(blueprint.spec, cohort, process.part, [])
     if not len(spans):
         raise DataError(f"events: no subject is ever at risk of {process.part.name}.")
-    times, weights = spans.nodes(4, 1.0)
+    for part in parts_read(blueprint.spec, process.part):
+        for factor in part.parsed.factors:
+            if isinstance(factor, Basis) and factor.expression == Name(blueprint.spec.time):
+                basis = blueprint.learnt.bases[part.name][factor.label]
+                for knot in basis.knots if isinstance(basis, Spline) else []:
+                    spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
+    times, weights = spans.nodes(int(np.clip(_PERSON_TIME_NODES // len(spans), 8, 64)), 1.0)
     return Grid(blueprint, cohort, spans, times), weights / weights.sum()
 
 

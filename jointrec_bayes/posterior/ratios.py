@@ -26,7 +26,7 @@ from jointrec_bayes.posterior.contrasts import (
 )
 from jointrec_bayes.posterior.estimates import COLUMNS, Estimates, as_dataset, summarise
 from jointrec_bayes.posterior.state import Posterior, computable
-from jointrec_bayes.spec.factors import Basis, Category, Link, PriorEvents
+from jointrec_bayes.spec.factors import Basis, Category, Factor, Link, PriorEvents
 from jointrec_bayes.spec.specification import Specification
 
 _UNSUPPORTED = (
@@ -134,7 +134,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
         if len(column.pieces) > 1:
             notes.append("An interaction: a ratio of rate ratios.")
         elif partners := _partners(process, column):
-            notes.append(f"With {partners} at 0 or at the reference level.")
+            notes.append(f"With {partners}.")
         if link is None:
             unit = " x ".join(_piece_unit(posterior, piece) for piece in column.pieces)
             yield Ratio(name, column.label, "rate_ratio", logs, 1.0, unit, held, " ".join(notes))
@@ -265,8 +265,15 @@ def _piece_unit(posterior: Posterior, piece: Piece) -> str:
 
 def _partners(process: ProcessDesign, column: Column) -> str:
     wider = [other for other in process.columns if {*column.pieces} < {*other.pieces}]
-    names = (p.factor.label for other in wider for p in other.pieces if p not in column.pieces)
-    return ", ".join(dict.fromkeys(names))
+    factors = (p.factor for other in wider for p in other.pieces if p not in column.pieces)
+    return ", ".join(dict.fromkeys(f"{each.label} at {_origin(each)}" for each in factors))
+
+
+def _origin(factor: Factor) -> str:
+    """Say where a factor's columns are 0."""
+    if isinstance(factor, Category):
+        return "its reference level"
+    return f"{factor.ref:g}" if isinstance(factor, Link) else "0"
 
 
 def _held_fixed(
