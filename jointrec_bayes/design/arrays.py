@@ -124,6 +124,7 @@ def lay_nodes(
     typical: np.ndarray,
 ) -> Exposure:
     """Put time nodes on segments, and lay a process's log intensity out on them."""
+    spans = blueprint.cut_at_knots(process, spans, degree=1)
     times, weights = spans.nodes(nodes, process.grading(typical))
     grid = Grid(blueprint, cohort, spans, times)
     return Exposure(grid.predictor(grid.log_intensity(process)), weights)

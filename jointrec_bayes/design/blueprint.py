@@ -8,13 +8,16 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort, Places
 from jointrec_bayes.design.baseline import Baseline
+from jointrec_bayes.design.bases import Spline
 from jointrec_bayes.design.columns import Column, Frame, expand_terms
 from jointrec_bayes.design.layout import Frailty, Layout, Parameter, Role
 from jointrec_bayes.design.learning import Learnt
-from jointrec_bayes.design.segments import Segments
+from jointrec_bayes.design.segments import Segments, parts_read
 from jointrec_bayes.errors import FormulaError
+from jointrec_bayes.spec.factors import Basis
 from jointrec_bayes.spec.parts import Marker, Process, Recurrent, Terminal
 from jointrec_bayes.spec.specification import Specification
+from jointrec_bayes.spec.syntax import Name
 
 MAX_RANDOM_EFFECTS = 16
 
@@ -89,6 +92,17 @@ class Blueprint:
         ]
         owners = [self.processes[frailty.process].part.name for frailty in self.layout.frailties]
         return effects + ["frailty" if len(owners) == 1 else f"{name}:frailty" for name in owners]
+
+    def cut_at_knots(self, process: ProcessDesign, spans: Segments, degree: int) -> Segments:
+        """Cut spans at the knots of the splines of time, up to a degree, that a process reads."""
+        for part in parts_read(self.spec, process.part):
+            for factor in part.parsed.factors:
+                if isinstance(factor, Basis) and factor.expression == Name(self.spec.time):
+                    basis = self.learnt.bases[part.name][factor.label]
+                    if isinstance(basis, Spline) and basis.degree <= degree:
+                        for knot in basis.knots[1:-1]:
+                            spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
+        return spans
 
     def frame(
         self, part: Marker | Process, cohort: Cohort, places: Places, times: np.ndarray

@@ -183,4 +183,8 @@ class Frame:
         if not isinstance(factor, Basis):
             return Dual(x, slope)
         basis = self.bases[factor.label]
-        return Dual(basis(x), None if slope is None else basis(x, derivative=True) * slope)
+        if slope is None:
+            return Dual(basis(x))
+        # Just before t, a falling argument was above x: `basis` looks one step to the left.
+        above = np.where(slope < 0, np.nextafter(np.nextafter(x, np.inf), np.inf), x)
+        return Dual(basis(x), basis(above, derivative=True) * slope)

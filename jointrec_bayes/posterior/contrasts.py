@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from jointrec_bayes.design.bases import Spline
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Column, Frame
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.predictor import Grid
-from jointrec_bayes.design.segments import exposure, parts_read
+from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError, listed
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.calculus import evaluate
 from jointrec_bayes.spec.factors import (
-    Basis,
     Factor,
     Link,
     Plain,
@@ -156,12 +154,7 @@ def person_time(posterior: Posterior, process: ProcessDesign) -> tuple[Grid, np.
     spans = exposure(blueprint.spec, cohort, process.part, [])
     if not len(spans):
         raise DataError(f"events: no subject is ever at risk of {process.part.name}.")
-    for part in parts_read(blueprint.spec, process.part):
-        for factor in part.parsed.factors:
-            if isinstance(factor, Basis) and factor.expression == Name(blueprint.spec.time):
-                basis = blueprint.learnt.bases[part.name][factor.label]
-                for knot in basis.knots if isinstance(basis, Spline) else []:
-                    spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
+    spans = blueprint.cut_at_knots(process, spans, degree=10)
     times, weights = spans.nodes(int(np.clip(_PERSON_TIME_NODES // len(spans), 8, 64)), 1.0)
     return Grid(blueprint, cohort, spans, times), weights / weights.sum()
 

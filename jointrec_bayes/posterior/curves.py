@@ -111,13 +111,18 @@ def random_effects(posterior: Posterior, who: Subjects, prob: float, draws: bool
     if not names:
         raise FormulaError("The model has no random effects and no frailty.")
 
+    # A random slope is usually named "time", as is an axis of the draws until it is dropped.
+    keys = [f"effect {k}" for k in range(len(names))] if draws else names
+
     def evaluate(latent: Latent) -> dict[Label, np.ndarray]:
         values = (*latent.effects, *latent.frailties)
-        return {(None, name): each[..., None] for name, each in zip(names, values, strict=True)}
+        return {(None, key): each[..., None] for key, each in zip(keys, values, strict=True)}
 
     batches = weighted_draws(posterior, who, lambda *_: evaluate, 1, "random effects")
     result = report(batches, who.cohort, np.zeros(1), prob, draws)
-    return result.isel(time=0, drop=True) if draws else result.drop(columns="time")
+    if draws:
+        return result.isel(time=0, drop=True).rename(dict(zip(keys, names, strict=True)))
+    return result.drop(columns="time")
 
 
 def baseline(
