@@ -21,7 +21,7 @@ def recovers(visits, events, truth, baseline="spline"):
 
 
 def test_many_events_and_a_noisy_marker():
-    truth = Truth(sigma=2.0, rate=3.4)
+    truth = Truth(sigma=2.0, rate=4.3)
     visits, events = simulate(truth, 200, seed=1)
     assert 30 < events.event.sum() / 200 < 42
     fit = recovers(visits, events, truth)

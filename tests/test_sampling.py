@@ -193,7 +193,7 @@ def test_the_pymc_model_integrates_to_the_subject_likelihood(events_each):
     assert error < 0.2
     assert logs.max() + np.log(weights.mean()) == pytest.approx(expected, abs=4 * error + 0.1)
     same = (events.id == events.id.shift()).to_numpy()[1:]
-    np.testing.assert_allclose((np.diff(value) / np.diff(events.stop))[same], slope[1:][same])
+    np.testing.assert_allclose(np.diff(value)[same] / np.diff(events.stop)[same], slope[1:][same])
 
 
 @pytest.mark.filterwarnings("ignore:overflow")

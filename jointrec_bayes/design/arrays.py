@@ -9,7 +9,7 @@ from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesi
 from jointrec_bayes.design.layout import ONE, Layout
 from jointrec_bayes.design.learning import measured_places
 from jointrec_bayes.design.predictor import Grid, Predictor
-from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule
+from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule, turned_rule
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.errors import DataError, counted, listed
 from jointrec_bayes.spec.calculus import evaluate
@@ -63,10 +63,14 @@ class ProcessArrays:
 
 @dataclass(frozen=True)
 class LateEntry:
-    """Each terminal process's exposure before entry, and a rule over the random effects."""
+    """Each terminal process's exposure before entry, and a rule over the random effects' prior.
 
-    exposures: tuple[Exposure | None, ...]
-    rule: NormalRule
+    `scores` has standard normal nodes (nodes, subjects) for each effect.
+    """
+
+    exposures: tuple[Exposure, ...]
+    scores: tuple[np.ndarray, ...]
+    log_weights: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -93,26 +97,40 @@ def cohort_arrays(
     If `pooled`, terms that involve no latent effect keep only their total over subjects.
     """
     markers = tuple(_marker_sums(blueprint, cohort, m, typical, pooled) for m in blueprint.markers)
-    processes, before_entry = [], []
+    processes = []
     for process in blueprint.processes:
         spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
         at_risk = lay_nodes(blueprint, cohort, process, spans, resolution.time, typical)
         events = Grid.at(blueprint, cohort, event_moments(cohort, process.part))
         at_events = events.totals(events.log_intensity(process), pooled)
         processes.append(ProcessArrays(at_risk, 1.0 * cohort.count(process.part.name), at_events))
-        if blueprint.spec.truncated and process.part in blueprint.spec.terminal:
-            entry = cohort.entry[spans.subject]
-            early = replace(spans, stop=np.minimum(spans.stop, entry)).take(spans.start < entry)
-            before_entry.append(
-                lay_nodes(blueprint, cohort, process, early, resolution.time, typical)
-            )
-    late_entry = None
-    if blueprint.spec.truncated and np.any(cohort.entry > 0):
-        is_linked = any(cause.parsed.links for cause in blueprint.spec.terminal)
-        rule = normal_rule(len(blueprint.layout.sds), resolution.effects if is_linked else 1)
-        late_entry = LateEntry((*[None] * len(blueprint.spec.recurrent), *before_entry), rule)
+    is_late = blueprint.spec.truncated and np.any(cohort.entry > 0)
+    late_entry = _late_entry(blueprint, cohort, resolution, typical) if is_late else None
     frailty_rule = normal_rule(1, resolution.frailty)
     return CohortArrays(blueprint.layout, markers, tuple(processes), frailty_rule, late_entry)
+
+
+def _late_entry(
+    blueprint: Blueprint, cohort: Cohort, resolution: Resolution, typical: np.ndarray
+) -> LateEntry:
+    """Lay out the time before entry, and turn the nodes along the effects that matter for it."""
+    layout, exposures = blueprint.layout, []
+    theta, direction = np.append(typical, 1), np.zeros((len(layout.sds), len(cohort)))
+    for cause in blueprint.processes[len(blueprint.spec.recurrent) :]:
+        spans = exposure(blueprint.spec, cohort, cause.part, cause.baseline.jumps)
+        entry = cohort.entry[spans.subject]
+        spans = replace(spans, stop=np.minimum(spans.stop, entry)).take(spans.start < entry)
+        exposures.append(lay_nodes(blueprint, cohort, cause, spans, resolution.time, typical))
+        times, weights = spans.nodes(2, 1.0)
+        for each in Grid(blueprint, cohort, spans, times).terms(cause):
+            if each.effect is not None:
+                loading = theta[each.right] * np.sum(weights * each.values(times.shape), axis=0)
+                direction[each.effect] += np.bincount(spans.subject, loading, len(cohort))
+    if not any(each.log_intensity.effects for each in exposures):
+        return LateEntry(tuple(exposures), (), np.zeros((1, 1)))
+    root = typical[list(layout.sds), None] * np.linalg.cholesky(layout.correlation(typical))
+    scores, log_weights = turned_rule(root.T @ direction, resolution.effects)
+    return LateEntry(tuple(exposures), tuple(scores), log_weights[:, None])
 
 
 def lay_nodes(

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 from jointrec_bayes.errors import FormulaError, listed, require_choice
 
 ONE = -1
@@ -70,6 +72,13 @@ class Layout:
     def log_of(self, shape: int) -> int:
         """Find a Weibull shape's log in the extended vector."""
         return len(self) + self.shapes.index(shape)
+
+    def correlation(self, theta: np.ndarray) -> np.ndarray:
+        """Fill in the lower triangle of the random effects' correlation matrix."""
+        matrix = np.eye(len(self.sds))
+        for row, column, k in self.correlations:
+            matrix[row, column] = theta[k]
+        return matrix
 
     def positions(self, part: str) -> list[int]:
         """List one part's parameters."""

@@ -53,6 +53,22 @@ def normal_rule(dimensions: int, per_axis: int) -> NormalRule:
     return NormalRule(np.ascontiguousarray(points[picks]), log_weights)
 
 
+def turned_rule(direction: np.ndarray, along: int) -> tuple[np.ndarray, np.ndarray]:
+    """Give nodes (dimensions, count, subjects) and log weights that are fine along one direction.
+
+    `direction` is (dimensions, subjects). Across it the integrand should change little.
+    """
+    main, across = normal_rule(1, along), normal_rule(len(direction) - 1, (along + 1) // 2)
+    first, second = np.indices((along, len(across.log_weights))).reshape(2, -1)
+    nodes = np.vstack([main.nodes[:, first], across.nodes[:, second]])[..., None]
+    # The reflection that takes the first axis to the direction, or to its opposite.
+    mirror = direction / np.maximum(np.linalg.norm(direction, axis=0), 1e-300)
+    mirror[0] += np.where(mirror[0] < 0, -1, 1)
+    mirror = (mirror / np.linalg.norm(mirror, axis=0))[:, None]
+    turned = nodes - 2 * mirror * np.sum(mirror * nodes, axis=0)
+    return turned, main.log_weights[first] + across.log_weights[second]
+
+
 @cache
 def quasi_random(dimensions: int, count: int) -> np.ndarray:
     """Give the first `count` Sobol points (dimensions, count), a power of two, in mid-cell."""

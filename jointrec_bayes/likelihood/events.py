@@ -50,41 +50,49 @@ class Events:
 
     def without_frailty(self, effects: Vector, tallies: list[Tally]) -> Array:
         """Give the terms of the log likelihood that no frailty touches."""
-        return sum(each.at(effects)[..., 0, :] for each in self.at_events) - self._unshared(tallies)
+        frail = {p for f in self.arrays.layout.frailties for p in (f.process, *dict(f.loadings))}
+        exposure = sum(tally.total for k, tally in enumerate(tallies) if k not in frail)
+        return sum(each.at(effects)[..., 0, :] for each in self.at_events) - exposure
 
     def log_likelihood(self, effects: Vector) -> Array:
         """Give each subject's log likelihood at known random effects, frailties integrated out."""
         tallies = self.tallies(effects)
-        return self.without_frailty(effects, tallies) + self._integrated(tallies)
+        frailties = (
+            each.log_integral(self.arrays.frailty_rule) for each in self.frailties(tallies)
+        )
+        return self.without_frailty(effects, tallies) + sum(frailties)
 
     def log_survival_to_entry(self) -> Array:
         """Give the log chance of reaching entry alive, over the prior of b and u.
 
         The nodes over b take a new first axis, so `theta` must have all its leading axes.
         """
-        xp, entry, size = self.xp, self.arrays.late_entry, self.arrays.size
-        assert entry is not None
-        along_first = (slice(None), *[None] * self.theta.ndim)
-        nothing = 0 * self.arrays.processes[0].count
-        root = effects_root(xp, self.arrays.layout, self.theta)
-        scores = [entry.rule.nodes[j][along_first] + nothing for j in range(len(root))]
-        effects = effects_from_prior(root, scores)
-        tallies = [
-            Tally(
-                nothing,
-                nothing
-                if each is None
-                else Hazard.of(xp, each, self.theta, size).cumulative(effects),
-            )
-            for each in entry.exposures
-        ]
-        terms = (
-            entry.rule.log_weights[along_first]
-            + self._integrated(tallies)
-            - self._unshared(tallies)
+        xp, arrays, theta = self.xp, self.arrays, self.theta
+        assert arrays.late_entry is not None
+        along_first = (slice(None), *[None] * (theta.ndim - 1))
+        scores = [each[along_first] for each in arrays.late_entry.scores]
+        effects = (
+            effects_from_prior(effects_root(xp, arrays.layout, theta), scores) if scores else []
         )
-        largest = xp.held(terms.max(axis=0))
-        return largest + xp.log(xp.exp(terms - largest).sum(axis=0))
+        loadings = dict(arrays.layout.frailties[0].loadings) if arrays.layout.frailties else {}
+        if loadings:
+            frailty, nothing = arrays.layout.frailties[0], 0 * pick(theta, 0)
+            scale = pick(theta, frailty.scale)
+            prior = FrailtyPosterior(xp, frailty.kind, scale, Tally(nothing, nothing), ())
+            u, shares, _ = prior.quadrature(arrays.frailty_rule)
+        exposures, hazard = arrays.late_entry.exposures, 0.0
+        for k, exposure in enumerate(exposures, start=len(arrays.processes) - len(exposures)):
+            total = Hazard.of(xp, exposure, theta, arrays.size).cumulative(effects)[..., None, :]
+            hazard = hazard + (
+                total * xp.exp(u * pick(theta, loadings[k])[..., None]) if k in loadings else total
+            )
+        alive = xp.exp(-hazard)
+        alive = (alive * (shares / shares.sum(axis=-2, keepdims=True)) if loadings else alive).sum(
+            axis=-2
+        )
+        return xp.log(
+            (xp.exp(arrays.late_entry.log_weights)[along_first] * alive).sum(axis=0) + TINY
+        )
 
     def update(self, before: Gaussian, around: Vector) -> Gaussian:
         """Move a Gaussian for b by one Newton step on the events, taken at `around`.
@@ -132,13 +140,6 @@ class Events:
         root = cholesky(xp, precision)
         step = solve_upper(root, solve_lower(root, gradient))
         return Gaussian([m + s for m, s in zip(before.mean, step, strict=True)], precision, root)
-
-    def _integrated(self, tallies: list[Tally]) -> Array:
-        return sum(each.log_integral(self.arrays.frailty_rule) for each in self.frailties(tallies))
-
-    def _unshared(self, tallies: list[Tally]) -> Array:
-        frail = {p for f in self.arrays.layout.frailties for p in (f.process, *dict(f.loadings))}
-        return sum(tally.total for k, tally in enumerate(tallies) if k not in frail)
 
     def _frailty_variance(self, process: int) -> Array:
         for frailty in self.arrays.layout.frailties:

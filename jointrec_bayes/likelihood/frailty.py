@@ -50,13 +50,19 @@ class FrailtyPosterior:
             rising = (shape + count - 0.5) * xp.log1p(count * self.scale) - count
             rising += _stirling_error(xp, shape + count) - _stirling_error(xp, shape)
             return rising - (shape + count) * xp.log1p(self.scale * total)
+        _, terms, log_scale = self.quadrature(rule)
+        return log_scale + xp.log(terms.sum(axis=-2))
+
+    def quadrature(self, rule: NormalRule) -> tuple[Array, Array, Array]:
+        """Give nodes (..., nodes, subjects), their terms of the integral, and its log scale."""
+        xp = self.xp
         mode, width = (xp.held(each) for each in self.locate())
         peak = xp.held(self.log_kernel(mode))
-        nodes = rule.nodes[0][:, None]
-        at_nodes = self._over_nodes().log_kernel(mode[..., None, :] + width[..., None, :] * nodes)
-        lift = rule.log_weights[:, None] + 0.5 * nodes * nodes
-        area = xp.exp(at_nodes - peak[..., None, :] + lift).sum(axis=-2)
-        return peak + xp.log(width * area) + self.log_constant()
+        scores = rule.nodes[0][:, None]
+        nodes = mode[..., None, :] + width[..., None, :] * scores
+        lift = rule.log_weights[:, None] + 0.5 * scores * scores
+        terms = xp.exp(self._over_nodes().log_kernel(nodes) - peak[..., None, :] + lift)
+        return nodes, terms, peak + xp.log(width) + self.log_constant()
 
     def log_kernel(self, u: Array) -> Array:
         """Give the part of the log integrand that depends on u."""

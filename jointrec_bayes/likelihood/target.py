@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from jointrec_bayes.design.arrays import CohortArrays, Exposure
+from jointrec_bayes.design.arrays import CohortArrays, Exposure, LateEntry
 from jointrec_bayes.design.predictor import Block
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.likelihood.coordinates import Coordinates
@@ -90,7 +90,7 @@ def map_arrays(held: Any, convert: Callable[[np.ndarray, Shape], Any], loose: in
     if isinstance(held, tuple):
         return tuple(map_arrays(item, convert, loose) for item in held)
     if is_dataclass(held) and not isinstance(held, type):
-        loose = {CohortArrays: 1, Exposure: 2, Block: 1}.get(type(held), loose)
+        loose = {CohortArrays: 1, Exposure: 2, LateEntry: 2, Block: 1}.get(type(held), loose)
         mapped = {f.name: map_arrays(getattr(held, f.name), convert, loose) for f in fields(held)}
         return replace(held, **mapped)
     return held

@@ -73,7 +73,7 @@ def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray,
 def _evaluate(posterior: Posterior, cohort: Cohort, level: int, theta: np.ndarray) -> np.ndarray:
     conditioner = Conditioner.of(posterior, cohort, EFFORTS[level])
     entry = conditioner.arrays.late_entry
-    cost = conditioner.width * max(4, len(entry.rule.log_weights) if entry else 0)
+    cost = conditioner.width * max(4, len(entry.log_weights) if entry else 0)
     return np.concatenate(
         [conditioner.log_likelihood(theta[some]) for some in blocks(len(theta), cost)]
     )

@@ -107,10 +107,7 @@ def parameter_vector(blueprint: Blueprint, parameters: Parameters) -> np.ndarray
         if parameter.role == "scale" and (value < 0 or (value == 0 and k in layout.shapes)):
             raise FormulaError(f"{name} must be positive, not {value}.")
     theta = np.array([values[k] for k in range(len(layout))], dtype=float)
-    correlation = np.eye(len(layout.sds))
-    for row, column, k in layout.correlations:
-        correlation[row, column] = theta[k]
-    if np.any(np.linalg.eigvalsh(correlation) < 1e-12):
+    if np.any(np.linalg.eigvalsh(layout.correlation(theta)) < 1e-12):
         raise FormulaError("The correlations must lie inside (-1, 1) and form a valid matrix.")
     return theta
 

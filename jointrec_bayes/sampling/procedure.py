@@ -21,7 +21,7 @@ from jointrec_bayes.sampling.density import bind
 from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, mixing
 from jointrec_bayes.sampling.nuts import Settings, run_nuts
 from jointrec_bayes.sampling.pilot import retuned, tuned, two_stage_start
-from jointrec_bayes.sampling.refinement import ErrorGauge, Layer
+from jointrec_bayes.sampling.refinement import PROBES, ErrorGauge, Layer
 
 DRAWS, TUNE, TARGET_ACCEPT = 1000, 250, 0.8
 _MOST_RUNS = 4
@@ -29,7 +29,8 @@ _MORE_CAREFUL = {0.8: 0.95, 0.95: 0.99}
 # Well under the limit, because the pilot's idea of the posterior is rough.
 _TOLERANCE = MAX_QUADRATURE_SHIFT / 2.5
 _PILOT = Resolution(time=10, frailty=11, effects=5)
-_FEWEST = Resolution(time=2, frailty=3, effects=3)
+# Three frailty nodes fail in the right tail of its sd, which a few probes can miss.
+_FEWEST = Resolution(time=2, frailty=5, effects=3)
 # From about this many events a subject, whitening against them repays its cost.
 _MANY_EVENTS = 6
 
@@ -76,7 +77,7 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
         return Prepared(target, _PILOT, None)
     typical = target.coordinates.map(NUMPY, np.zeros(len(layout))).theta
     lay_out = partial(cohort_arrays, blueprint, cohort, typical=typical, pooled=True)
-    plausible = np.random.default_rng(0).normal(size=(16, len(layout)))
+    plausible = np.random.default_rng(0).normal(size=(PROBES, len(layout)))
     resolution = ErrorGauge(target, lay_out, plausible).coarsest(_FEWEST, _TOLERANCE)
     return Prepared(replace(target, arrays=lay_out(resolution)), resolution, lay_out)
 

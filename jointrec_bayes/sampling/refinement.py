@@ -12,7 +12,7 @@ from jointrec_bayes.sampling.density import bind
 
 type Layer = Callable[[Resolution], CohortArrays]
 
-_PROBES = 16
+PROBES = 48
 
 
 class ErrorGauge:
@@ -25,7 +25,7 @@ class ErrorGauge:
     def __init__(self, target: Target, lay_out: Layer, positions: np.ndarray) -> None:
         self.target, self.lay_out = target, lay_out
         scores = np.random.default_rng(0).normal(size=target.size - positions.shape[1])
-        picks = np.linspace(0, len(positions) - 1, min(_PROBES, len(positions))).astype(int)
+        picks = np.linspace(0, len(positions) - 1, min(PROBES, len(positions))).astype(int)
         self.points = [np.concatenate([position, scores]) for position in positions[picks]]
         self.known: dict[Resolution, np.ndarray] = {}
 
@@ -37,7 +37,7 @@ class ErrorGauge:
         axes = ["time"]
         if any(f.kind != "gamma" or f.loadings for f in arrays.layout.frailties):
             axes.append("frailty")
-        if arrays.late_entry is not None and len(arrays.late_entry.rule.log_weights) > 1:
+        if arrays.late_entry is not None and arrays.late_entry.scores:
             axes.append("effects")
         return axes
 
