@@ -1,6 +1,7 @@
 """The errors and warnings that users meet."""
 
 import inspect
+import secrets
 import warnings
 from collections.abc import Callable, Iterable
 from functools import wraps
@@ -60,6 +61,14 @@ def require_count(option: str, value: object, least: int = 1, most: int = 10**7)
     """Refuse a value that is not a whole number in range."""
     if isinstance(value, bool) or not (isinstance(value, Integral) and least <= int(value) <= most):
         raise FormulaError(f"{option}={value!r} must be a whole number from {least} to {most:,}.")
+
+
+def read_seed(seed: int | None) -> int:
+    """Check a seed, or make one up so that it can be reported."""
+    if seed is None:
+        return secrets.randbits(32)
+    require_count("seed", seed, least=0, most=2**64)
+    return int(seed)
 
 
 def known_keywords[C: type](cls: C) -> C:

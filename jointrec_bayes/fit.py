@@ -3,18 +3,20 @@
 import os
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jointrec_bayes.errors import ConvergenceWarning, known_keywords, require_count, warn
+from jointrec_bayes.data.groups import read_groups
+from jointrec_bayes.errors import ConvergenceWarning, known_keywords, read_seed, require_count, warn
+from jointrec_bayes.forecasting import individual, population
 from jointrec_bayes.output import storage, tables, text
 from jointrec_bayes.posterior import curves, marginal, ratios
-from jointrec_bayes.posterior.averaging import Subjects
 from jointrec_bayes.posterior.estimates import Estimates, read_times
 from jointrec_bayes.posterior.state import computable
+from jointrec_bayes.posterior.subjects import Subjects, at_landmark, find_subjects
 from jointrec_bayes.sampling.diagnostics import Diagnostics, mixing
 from jointrec_bayes.simulation.replicate import replicate_tables
 
@@ -128,24 +130,43 @@ class Fit:
         return curves.baseline(self._posterior, read_times(times), part, prob, draws)
 
     def trajectory(
-        self, times: Any, *, part: str | None = None, prob: float = 0.95, draws: bool = False
+        self,
+        times: Any,
+        *,
+        visits: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        landmark: float | pd.Series | None = None,
+        ids: Any = None,
+        part: str | None = None,
+        prob: float = 0.95,
+        draws: bool = False,
     ) -> Estimates:
         r"""Give each subject's latent ``value`` :math:`m_i(t)` and ``slope`` :math:`m_i'(t)`.
 
-        Both are conditional on all the subject's measurements and events.
+        Both are conditional on the subject's measurements and events.
 
         Parameters
         ----------
         times : float or sequence of float
+        visits, events, landmark, ids
+            As in `forecast`. Without a landmark, all of each subject's data are used.
         part : str, optional
             The marker. By default, all of them.
         """
-        return curves.trajectory(
-            self._posterior, self._fitted, read_times(times), part, prob, draws
-        )
+        who = self._subjects(visits, events, landmark, ids)
+        return curves.trajectory(self._posterior, who, read_times(times), part, prob, draws)
 
     def intensity(
-        self, times: Any, *, part: str | None = None, prob: float = 0.95, draws: bool = False
+        self,
+        times: Any,
+        *,
+        visits: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        landmark: float | pd.Series | None = None,
+        ids: Any = None,
+        part: str | None = None,
+        prob: float = 0.95,
+        draws: bool = False,
     ) -> Estimates:
         r"""Give each subject's event rate if at risk, averaged over everything unknown.
 
@@ -156,14 +177,163 @@ class Fit:
         Parameters
         ----------
         times : float or sequence of float
+        visits, events, landmark, ids
+            As in `forecast`. Without a landmark, all of each subject's data are used.
         part : str, optional
             The event part. By default, the recurrent ones if there are any.
         """
-        return curves.intensity(self._posterior, self._fitted, read_times(times), part, prob, draws)
+        who = self._subjects(visits, events, landmark, ids)
+        return curves.intensity(self._posterior, who, read_times(times), part, prob, draws)
 
-    def random_effects(self, *, prob: float = 0.95, draws: bool = False) -> Estimates:
-        """Give each subject's random effects b, and the ``frailty`` u on the log scale."""
-        return curves.random_effects(self._posterior, self._fitted, prob, draws)
+    def random_effects(
+        self,
+        *,
+        visits: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        landmark: float | pd.Series | None = None,
+        ids: Any = None,
+        prob: float = 0.95,
+        draws: bool = False,
+    ) -> Estimates:
+        """Give each subject's random effects b, and the ``frailty`` u on the log scale.
+
+        Parameters
+        ----------
+        visits, events, landmark, ids
+            As in `forecast`. Without a landmark, all of each subject's data are used.
+        """
+        who = self._subjects(visits, events, landmark, ids)
+        return curves.random_effects(self._posterior, who, prob, draws)
+
+    def forecast(
+        self,
+        times: Any = None,
+        *,
+        horizon: Any = None,
+        visits: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        landmark: float | pd.Series | None = None,
+        ids: Any = None,
+        prob: float = 0.95,
+        draws: bool = False,
+    ) -> Estimates:
+        r"""Forecast each subject's events, given their history and survival to a landmark L.
+
+        Over (L, t], with :math:`S = e^{-H}` and the expectation over parameters, b and u:
+
+        .. math:: \text{count} = E \int S \lambda, \qquad
+                  \text{any\_event} = E \int \lambda e^{-\Lambda - H}, \qquad
+                  \text{survival} = E\,S
+
+        Competing causes add each one's ``incidence``. Covariates freeze at L, and the subject stays
+        at risk. Intervals are for the expected count; `count_distribution` has the realised one.
+
+        Parameters
+        ----------
+        times, horizon : float or sequence of float
+            Where the window ends: on the study's clock, or counted from the landmark. Give one.
+        visits, events : pandas.DataFrame, optional
+            New subjects, in tables like those fitted. A subject with no history is one row whose
+            start equals its stop. By default, the fitted subjects.
+        landmark : float or pandas.Series, optional
+            One time, or a time for each id. Nothing later is read. By default, the later of each
+            subject's last stop and last visit. Those who died by then, or had not entered, are left
+            out with a warning, and counted in the result's ``attrs["left_out"]``.
+        ids : optional
+            One id or a list, to predict for those subjects alone.
+        """
+        who = self._alive_at(landmark, visits, events, ids)
+        ends = individual.forecast_times(who.cohort, times, horizon)
+        return individual.forecast(self._posterior, who, ends, prob, draws)
+
+    def count_distribution(
+        self,
+        times: Any = None,
+        *,
+        horizon: Any = None,
+        visits: pd.DataFrame | None = None,
+        events: pd.DataFrame | None = None,
+        landmark: float | pd.Series | None = None,
+        ids: Any = None,
+        most: int = 10,
+        part: str | None = None,
+    ) -> pd.DataFrame:
+        """Give the predictive distribution of the number of events that each subject will have.
+
+        Parameters
+        ----------
+        times, horizon, visits, events, landmark, ids
+            As in `forecast`.
+        most : int
+            The largest count to list.
+        part : str, optional
+            The recurrent part. By default, the first.
+
+        Returns
+        -------
+        pandas.DataFrame
+            For each ``id``, ``time`` and ``count``, the ``probability`` of exactly that many
+            events, and of ``at_least`` that many.
+        """
+        who = self._alive_at(landmark, visits, events, ids)
+        ends = individual.forecast_times(who.cohort, times, horizon)
+        return individual.count_distribution(self._posterior, who, ends, most, part)
+
+    def population(
+        self,
+        times: Any,
+        *,
+        by: Any = None,
+        set: Mapping[str, Any] | None = None,
+        prob: float = 0.95,
+        draws: bool = False,
+    ) -> Estimates:
+        r"""Give the population's course, standardised over the cohort's covariates at entry.
+
+        Within each parameter draw, b and u are integrated out. ``value`` is :math:`E[S m] / E[S]`
+        and ``rate`` is :math:`E[S \lambda] / E[S]`, both among survivors. ``count`` is
+        :math:`E \int S \lambda`, per subject who starts, and ``survival`` is :math:`E[S]`.
+        Everyone starts at the earliest entry, or at 0 if entry is truncated, and stays at risk.
+
+        Parameters
+        ----------
+        times : float or sequence of float
+        by : str, list of str or pandas.Series, optional
+            Columns that group the subjects, or a Series of groups indexed by id.
+        set : dict, optional
+            Values to give everyone's covariates, in every part, such as ``{"arm": "B"}``.
+        """
+        groups = read_groups(self._posterior.cohort, self._result.others, by)
+        return population.population(
+            self._posterior, read_times(times), groups, set or {}, prob, draws
+        )
+
+    def effect(
+        self,
+        changes: Mapping[str, Any],
+        times: Any,
+        *,
+        scale: Literal["ratio", "difference"] = "ratio",
+        by: Any = None,
+        prob: float = 0.95,
+        draws: bool = False,
+    ) -> Estimates:
+        """Give a covariate's total effect on `population`'s quantities: direct and via the marker.
+
+        Parameters
+        ----------
+        changes : dict
+            (From, to) pairs, such as ``{"arm": ("A", "B")}``. Everyone is given each in turn.
+        times : float or sequence of float
+        scale : {"ratio", "difference"}
+            Report a ratio's median. The ratio of counts at the start is 0 / 0, which is NaN.
+        by : str, list of str or pandas.Series, optional
+            As in `population`.
+        """
+        groups = read_groups(self._posterior.cohort, self._result.others, by)
+        return population.effect(
+            self._posterior, changes, read_times(times), groups, scale, prob, draws
+        )
 
     def log_likelihood(self, *, thin: int = 1) -> xr.DataArray:
         r"""Give each subject's log likelihood, with b and u integrated out and constants included.
@@ -214,7 +384,7 @@ class Fit:
         from the reverse Kaplan-Meier curve beyond that death, and visits continue at the cohort's
         spacing.
         """
-        return replicate_tables(self._posterior, np.random.default_rng(seed))
+        return replicate_tables(self._posterior, np.random.default_rng(read_seed(seed)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one netCDF file, which `load` reads.
@@ -229,9 +399,14 @@ class Fit:
     def _repr_html_(self) -> str:
         return text.as_html("Joint model fit", text.fit_facts(self._result), self._headline)
 
-    @property
-    def _fitted(self) -> Subjects:
-        return Subjects(self._posterior.cohort, np.arange(len(self._posterior.cohort)))
+    def _subjects(self, visits: Any, events: Any, landmark: Any, ids: Any) -> Subjects:
+        if landmark is None:
+            return find_subjects(self._posterior, visits, events, ids)
+        return self._alive_at(landmark, visits, events, ids)
+
+    def _alive_at(self, landmark: Any, visits: Any, events: Any, ids: Any) -> Subjects:
+        who = find_subjects(self._posterior, visits, events, ids)
+        return at_landmark(self._posterior.blueprint.spec, who, landmark)
 
     @cached_property
     def _mixing(self) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """The joint model as users state it."""
 
-import secrets
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -9,12 +8,13 @@ import pandas as pd
 
 from jointrec_bayes.checks.estimability import check_estimable
 from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.data.groups import constant_columns
 from jointrec_bayes.data.reading import read_cohort
 from jointrec_bayes.design.arrays import check_follow_up
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
-from jointrec_bayes.design.learning import learn
+from jointrec_bayes.design.learning import Learnt, learn
 from jointrec_bayes.design.priors import set_priors
-from jointrec_bayes.errors import FormulaError, known_keywords, require_choice, require_count
+from jointrec_bayes.errors import FormulaError, known_keywords, read_seed, require_choice
 from jointrec_bayes.fit import Fit, warn_unless_converged
 from jointrec_bayes.output import tables, text
 from jointrec_bayes.output.storage import Result, installed_versions
@@ -26,7 +26,7 @@ from jointrec_bayes.posterior.state import (
     read_effects,
     stated_terms,
 )
-from jointrec_bayes.simulation.planned import Plan, simulate_study
+from jointrec_bayes.simulation.planned import Plan, require_knots, simulate_study
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
 from jointrec_bayes.spec.prior import Prior
 from jointrec_bayes.spec.specification import Specification, as_parts, as_priors
@@ -131,8 +131,7 @@ class JointModel:
         """
         from jointrec_bayes.sampling import procedure  # Only sampling waits for PyMC and nutpie.
 
-        seed = secrets.randbits(32) if seed is None else seed
-        require_count("seed", seed, least=0, most=2**64)
+        seed = read_seed(seed)
         for option, flag in (("progress", progress), ("prior_only", prior_only)):
             require_choice(option, flag, [True, False])
         settings = procedure.first_settings(draws, tune, chains, cores, progress)
@@ -142,19 +141,19 @@ class JointModel:
             check_estimable(blueprint, cohort, priors)
         may_rerun = draws is None and tune is None
         sampled, statistics, diagnostics = procedure.sample(
-            blueprint, None if prior_only else cohort, priors, settings, int(seed), may_rerun
+            blueprint, None if prior_only else cohort, priors, settings, seed, may_rerun
         )
         posterior = Posterior(blueprint, cohort, sampled, prior_only=prior_only)
         idata = as_tree(blueprint.layout, sampled, statistics, prior_only)
-        return warn_unless_converged(
-            Fit(Result(posterior, idata, priors, diagnostics, installed_versions()))
-        )
+        others = constant_columns(cohort, visits, events)
+        result = Result(posterior, idata, priors, diagnostics, installed_versions(), others)
+        return warn_unless_converged(Fit(result))
 
     def given(
         self,
         visits: pd.DataFrame | None,
         events: pd.DataFrame,
-        parameters: Parameters,
+        parameters: Parameters | Fit,
         effects: pd.DataFrame | None = None,
     ) -> Fit:
         """Make a `Fit` of one draw at stated values, with no sampling and no rank check.
@@ -163,14 +162,17 @@ class JointModel:
         ----------
         visits, events : pandas.DataFrame
             As in `fit`.
-        parameters : dict
-            ``{part: {term: value}}`` for every parameter, as `Fit.parameters` gives it.
+        parameters : dict or Fit
+            ``{part: {term: value}}`` for every parameter, as `Fit.parameters` gives it; knots that
+            are not stated are then placed by these tables. Or a fit of this model, whose medians,
+            knots and levels are used.
         effects : pandas.DataFrame, optional
             Fixes the latent effects too: columns ``id``, each random term, and ``frailty`` (u, on
             the log scale). Several rows of one id are equally likely draws.
         """
-        blueprint, cohort = self._design(visits, events, stated_terms(parameters))
-        theta = parameter_vector(blueprint, parameters)
+        values, learnt = self._stated(parameters)
+        blueprint, cohort = self._design(visits, events, stated_terms(values), learnt)
+        theta = parameter_vector(blueprint, values)
         for marker in blueprint.markers:
             if theta[marker.sigma] == 0:
                 raise FormulaError(
@@ -179,7 +181,8 @@ class JointModel:
         stated = None if effects is None else read_effects(blueprint, cohort, effects)
         posterior = Posterior(blueprint, cohort, theta[None, None], stated)
         idata = as_tree(blueprint.layout, posterior.draws, None, prior_only=False)
-        return Fit(Result(posterior, idata, None, None, installed_versions()))
+        others = constant_columns(cohort, visits, events)
+        return Fit(Result(posterior, idata, None, None, installed_versions(), others))
 
     def simulate(
         self,
@@ -218,10 +221,11 @@ class JointModel:
             ``(visits, events)``, or with `latent` ``(visits, events, effects)``. `visits` is None
             without a marker.
         """
-        pilot = parameters._posterior.blueprint.learnt if isinstance(parameters, Fit) else None
-        values = parameters.parameters() if isinstance(parameters, Fit) else parameters
+        values, pilot = self._stated(parameters)
         plan = Plan(subjects, visit_times, follow_up, entry)
-        simulated = simulate_study(self._spec, values, pilot, plan, np.random.default_rng(seed))
+        simulated = simulate_study(
+            self._spec, values, pilot, plan, np.random.default_rng(read_seed(seed))
+        )
         return simulated if latent else simulated[:2]
 
     def prior_table(self, visits: pd.DataFrame | None, events: pd.DataFrame) -> pd.DataFrame:
@@ -258,10 +262,21 @@ class JointModel:
     def _repr_html_(self) -> str:
         return text.as_html("Joint model", text.model_facts(self._spec))
 
+    def _stated(self, parameters: Parameters | Fit) -> tuple[Parameters, Learnt | None]:
+        if not isinstance(parameters, Fit):
+            return parameters, None
+        learnt = parameters._posterior.blueprint.learnt
+        require_knots(self._spec, learnt)
+        return parameters.parameters(), learnt
+
     def _design(
-        self, visits: object, events: object, terms: list[str] | None = None
+        self,
+        visits: object,
+        events: object,
+        terms: list[str] | None = None,
+        learnt: Learnt | None = None,
     ) -> tuple[Blueprint, Cohort]:
-        cohort = read_cohort(self._spec, visits, events, terms=terms)
-        blueprint = draw_up(self._spec, learn(self._spec, cohort))
+        cohort = read_cohort(self._spec, visits, events, learnt.coding if learnt else None, terms)
+        blueprint = draw_up(self._spec, learnt or learn(self._spec, cohort))
         check_follow_up(blueprint, cohort)
         return blueprint, cohort

@@ -1,6 +1,7 @@
 """Read covariates from both tables, and settle which are categories."""
 
 from collections.abc import Collection
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -125,3 +126,16 @@ def _ordered(name: str, found: set[str], holders: list[Table], terms: Collection
             f"{orders[1][0]!r} in {holders[1].name}. Order the categories alike."
         )
     return list(dict.fromkeys([*(text for order in orders for text in order), *sorted(found)]))
+
+
+def covariate_value(coding: Coding, name: str, value: object) -> np.ndarray:
+    """Read one stated value of a covariate, as an array of length 1."""
+    if name in coding.levels:
+        if (level := level_label(value)) not in coding.levels[name]:
+            raise DataError(
+                f"{name!r} has the levels {listed(coding.levels[name], 20)}, not {value!r}."
+            )
+        return np.array([level], dtype=object) if name in coding.text else np.array([float(level)])
+    if not (isinstance(value, Real) and np.isfinite(float(value))):
+        raise DataError(f"{name!r} takes a number, not {value!r}.")
+    return np.array([float(value)])

@@ -30,6 +30,11 @@ class Baseline:
         return self.knots[1:-1] if self.kind == "piecewise" else []
 
     @property
+    def corners(self) -> list[float]:
+        """The clock times at which the baseline or its slope is discontinuous."""
+        return [self.knots[0], self.knots[-1]] if self.kind == "spline" else self.jumps
+
+    @property
     def grading(self) -> float:
         """The power p in clock = x^p that spreads evenly spaced x as the baseline needs."""
         if self.kind == "weibull":

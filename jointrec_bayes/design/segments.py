@@ -75,6 +75,13 @@ def moments(
     return _with_history(cohort, process, places, time, time, inclusive=False)
 
 
+def onward(cohort: Cohort, process: Process, stop: np.ndarray) -> Segments:
+    """Give each subject one span from their last stop, with the covariates that held last."""
+    places = cohort.places(np.arange(len(cohort)), cohort.exit, inclusive=True)
+    places = replace(places, row=cohort.last_row)
+    return _with_history(cohort, process, places, cohort.exit, stop, inclusive=True)
+
+
 def event_moments(cohort: Cohort, process: Process) -> Segments:
     """Describe a process's events. Each takes the covariates of the row that it ends."""
     row = np.flatnonzero(cohort.rows.events[process.name])
@@ -149,7 +156,7 @@ def _with_history(
 ) -> Segments:
     subject = places.subject
     origin, history = np.zeros(len(subject)), np.zeros(len(subject), dtype=int)
-    if process is not None and (process.on_gap_clock or process.parsed.history_cap):
+    if process is not None and process.has_memory:
         happened = cohort.rows.events[process.name]
         who, when = cohort.rows.subject[happened], cohort.rows.stop[happened]
         last = latest(who, when, subject, start, inclusive)

@@ -76,9 +76,7 @@ class Events:
         )
         loadings = dict(arrays.layout.frailties[0].loadings) if arrays.layout.frailties else {}
         if loadings:
-            frailty, nothing = arrays.layout.frailties[0], 0 * pick(theta, 0)
-            scale = pick(theta, frailty.scale)
-            prior = FrailtyPosterior(xp, frailty.kind, scale, Tally(nothing, nothing), ())
+            prior = FrailtyPosterior.before_events(xp, arrays.layout.frailties[0], theta)
             u, shares, _ = prior.quadrature(arrays.frailty_rule)
         exposures, hazard = arrays.late_entry.exposures, 0.0
         for k, exposure in enumerate(exposures, start=len(arrays.processes) - len(exposures)):

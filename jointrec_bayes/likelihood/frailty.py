@@ -41,6 +41,12 @@ class FrailtyPosterior:
         shared = tuple(tallies[p]._replace(loading=pick(theta, k)) for p, k in frailty.loadings)
         return cls(xp, frailty.kind, pick(theta, frailty.scale), tallies[frailty.process], shared)
 
+    @classmethod
+    def before_events(cls, xp: Ops, frailty: Frailty, theta: Array) -> "FrailtyPosterior":
+        """Give the prior, which is the same for all subjects."""
+        scale = pick(theta, frailty.scale)
+        return cls(xp, frailty.kind, scale, Tally(0 * scale, 0 * scale), ())
+
     def log_integral(self, rule: NormalRule) -> Array:
         """Give the log of the integral over u: in closed form, or by adaptive Gauss-Hermite."""
         xp, (count, total, _) = self.xp, self.own

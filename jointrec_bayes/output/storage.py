@@ -38,6 +38,8 @@ class Result:
     priors: PriorSet | None
     diagnostics: Diagnostics | None
     versions: dict[str, str]
+    # The tables' other columns, by subject. They may be personal, so they are never saved.
+    others: pd.DataFrame | None = None
 
 
 def installed_versions() -> dict[str, str]:

@@ -29,6 +29,7 @@ from jointrec_bayes.posterior.estimates import (
 )
 from jointrec_bayes.posterior.marginal import batches, grade
 from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.posterior.subjects import Subjects
 
 PARAMETER_DRAWS = 256
 _POINTS, _POINTS_OF_ONE_DRAW = 4096, 8192
@@ -38,14 +39,6 @@ _NEGLIGIBLE_WEIGHT = 1e-15
 
 type Evaluator = Callable[[Latent], dict[Label, np.ndarray]]
 """Gives each quantity with shape (points, draws, subjects, times), or one that broadcasts to it."""
-
-
-@dataclass(frozen=True)
-class Subjects:
-    """A cohort to predict for. `fitted` has their positions in the fit, unless they are new."""
-
-    cohort: Cohort
-    fitted: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -63,6 +56,7 @@ def weighted_draws(
     prepare: Callable[[np.ndarray, Cohort], Evaluator],
     times: int,
     task: str,
+    quantities: int = 3,
 ) -> Iterator[Weighted]:
     """Run an evaluator on a few subjects at a time. `prepare` gets their positions and cohort."""
     theta = posterior.thinned(PARAMETER_DRAWS)
@@ -75,14 +69,14 @@ def weighted_draws(
             if posterior.prior_only
             else grade(posterior, who.cohort)[0]
         )
-    size = int(np.clip(512 // times, 1, 16 if len(theta) == 1 else 128))
+    size = int(np.clip(1536 // (times * quantities), 1, 16 if len(theta) == 1 else 128))
     for level, subjects in batches(levels, size, task):
         cohort = who.cohort.select(subjects)
         evaluate = prepare(subjects, cohort)
         if stated is not None and who.fitted is not None:
             latents = iter([_stated_latent(posterior, theta, who.fitted[subjects], level)])
         else:
-            latents = _latents(posterior, cohort, theta, level)
+            latents = _latents(posterior, cohort, theta, level, times * quantities)
         values: dict[Label, list[np.ndarray]] = {}
         weights = []
         with np.errstate(all="ignore"), threadpool_limits(1):
@@ -98,14 +92,14 @@ def weighted_draws(
 
 
 def report(
-    batches: Iterator[Weighted], cohort: Cohort, times: np.ndarray, prob: float, draws: bool
+    batches: Iterator[Weighted], who: Subjects, times: np.ndarray, prob: float, draws: bool
 ) -> Estimates:
     """Summarise weighted draws as a table, or resample them to equally likely draws.
 
     `times` is (times,), or (subjects, times) where they differ between subjects.
     """
     tails(prob)
-    count = times.shape[-1]
+    cohort, count = who.cohort, times.shape[-1]
     refuse_too_large(3 * len(cohort) * count, _RESAMPLED if draws else 0)
     results: dict[Label, np.ndarray] = {}
     for batch in batches:
@@ -127,18 +121,20 @@ def report(
         dims = ("draw", "id", "time" if times.ndim == 1 else "step")
         return as_dataset({k: np.moveaxis(v, -1, 0) for k, v in results.items()}, dims, coords)
     every_time = np.broadcast_to(times, (len(cohort), count)).ravel()
-    return tidy({"id": ids.repeat(count), "time": every_time}, results)
+    table = tidy({"id": ids.repeat(count), "time": every_time}, results)
+    table.attrs["left_out"] = who.left_out
+    return table
 
 
 def _latents(
-    posterior: Posterior, cohort: Cohort, theta: np.ndarray, level: int
+    posterior: Posterior, cohort: Cohort, theta: np.ndarray, level: int, outputs: int
 ) -> Iterator[Latent]:
     layout, effort = posterior.blueprint.layout, EFFORTS[level]
     budget = _POINTS_OF_ONE_DRAW if len(theta) == 1 else _POINTS * effort.points
     points = budget >> (len(theta) - 1).bit_length()
     scores = latent_scores(len(layout.sds), len(layout.frailties), points, len(theta))
     conditioner = None if posterior.prior_only else Conditioner.of(posterior, cohort, effort)
-    width = conditioner.width if conditioner else 16 * len(cohort)
+    width = max(conditioner.width if conditioner else 0, (16 + 2 * outputs) * len(cohort))
     for some in blocks(len(theta), points * width):
         if conditioner:
             yield conditioner.latent(theta[some], scores.of_draws(some))

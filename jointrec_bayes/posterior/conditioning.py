@@ -11,13 +11,14 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammainccinv, gammaincinv, gammaln, ndtr, stdtrit
+from scipy.special import gammaln, stdtrit
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.arrays import CohortArrays, cohort_arrays
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.quadrature import Resolution, normal_rule, quasi_random
 from jointrec_bayes.likelihood.events import Events
+from jointrec_bayes.likelihood.frailty import FrailtyPosterior
 from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
@@ -95,25 +96,27 @@ def latent_scores(effects: int, frailties: int, points: int, draws: int) -> Scor
 
 
 def prior_latent(layout: Layout, theta: np.ndarray, scores: Scores, size: int) -> Latent:
-    """Give weighted draws of b and u from their prior, the same for each of `size` subjects."""
-    values, count = scores.values + np.zeros(size), len(layout.sds)
-    effects = effects_from_prior(effects_root(NUMPY, layout, theta), list(values[:count]))
+    """Give weighted draws of b and u from their prior, for `size` subjects."""
+    count, shape = len(layout.sds), (scores.values.shape[1], len(theta), size)
+    effects = effects_from_prior(effects_root(NUMPY, layout, theta), list(scores.values[:count]))
     log_weights, frailties = scores.log_ratio.sum(axis=0), []
     for frailty, x in zip(layout.frailties, scores.values[count:], strict=True):
-        frailties.append(
-            frailty_quantile(frailty.kind, pick(theta, frailty.scale), x) + np.zeros(size)
-        )
-    weights = np.exp(log_weights) + np.zeros(size)
+        prior = FrailtyPosterior.before_events(NUMPY, frailty, theta)
+        u, log_ratio = _frailty_points(prior, x)
+        frailties.append(u)
+        log_weights = log_weights + log_ratio
+    effects, frailties, (weights,) = (
+        [np.broadcast_to(each, shape) for each in group]
+        for group in (effects, frailties, [np.exp(log_weights)])
+    )
     return Latent(layout, extend(NUMPY, layout, theta), effects, frailties, weights)
 
 
-def frailty_quantile(kind: str, scale: np.ndarray, score: np.ndarray) -> np.ndarray:
-    """Map standard normal scores to the prior of u."""
-    if kind == "lognormal":
-        return scale * score
-    shape, tail = 1 / np.maximum(scale, 1e-12), ndtr(-np.minimum(np.abs(score), 20))
-    rate = np.where(score < 0, gammaincinv(shape, tail), gammainccinv(shape, tail)) / shape
-    return np.log(np.maximum(rate, 1e-300))
+def _frailty_points(frailty: FrailtyPosterior, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Place u about its mode, and give its log integrand over the scores' normal density."""
+    mode, width = frailty.locate()
+    u = mode + width * scores
+    return u, frailty.log_kernel(u) + frailty.log_constant() + np.log(width) + 0.5 * scores**2
 
 
 @dataclass(frozen=True)
@@ -175,12 +178,8 @@ class Conditioner:
         frailties, log_within = [], np.zeros(shape)
         for k, frailty in enumerate(events.frailties(tallies), start=count):
             integral = frailty.log_integral(self.arrays.frailty_rule)
-            mode, width = frailty.locate()
-            u = mode + width * scores.values[k]
-            log_density = frailty.log_kernel(u) + frailty.log_constant() - integral
-            log_within += (
-                log_density + np.log(width) + 0.5 * scores.values[k] ** 2 + scores.log_ratio[k]
-            )
+            u, log_integrand = _frailty_points(frailty, scores.values[k])
+            log_within += log_integrand - integral + scores.log_ratio[k]
             log_ratio += integral
             frailties.append(np.broadcast_to(u, shape))
         # Only the ratio to the proposal, which is nearly constant, is normalised within a draw.

@@ -11,7 +11,7 @@ from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Column, Frame
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.predictor import Grid
-from jointrec_bayes.design.segments import exposure
+from jointrec_bayes.design.segments import exposure, moments
 from jointrec_bayes.errors import DataError, FormulaError, listed
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.calculus import evaluate
@@ -153,7 +153,8 @@ def person_time(posterior: Posterior, process: ProcessDesign) -> tuple[Grid, np.
     blueprint, cohort = posterior.blueprint, posterior.cohort
     spans = exposure(blueprint.spec, cohort, process.part, [])
     if not len(spans):
-        raise DataError(f"events: no subject is ever at risk of {process.part.name}.")
+        at_entry = moments(cohort, process.part, np.arange(len(cohort)), cohort.entry)
+        return Grid.at(blueprint, cohort, at_entry), np.full((1, len(cohort)), 1 / len(cohort))
     spans = blueprint.cut_at_knots(process, spans, degree=10)
     times, weights = spans.nodes(int(np.clip(_PERSON_TIME_NODES // len(spans), 8, 64)), 1.0)
     return Grid(blueprint, cohort, spans, times), weights / weights.sum()

@@ -13,7 +13,7 @@ from jointrec_bayes.design.segments import moments
 from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.likelihood.intensity import Linear, extend
 from jointrec_bayes.likelihood.ops import NUMPY
-from jointrec_bayes.posterior.averaging import Evaluator, Subjects, Weighted, report, weighted_draws
+from jointrec_bayes.posterior.averaging import Evaluator, Weighted, report, weighted_draws
 from jointrec_bayes.posterior.conditioning import Latent
 from jointrec_bayes.posterior.estimates import (
     Estimates,
@@ -24,6 +24,7 @@ from jointrec_bayes.posterior.estimates import (
     tidy,
 )
 from jointrec_bayes.posterior.state import Posterior, computable
+from jointrec_bayes.posterior.subjects import Subjects
 from jointrec_bayes.spec.factors import Link
 from jointrec_bayes.spec.parts import Process
 
@@ -59,7 +60,7 @@ def trajectory(
         }
 
     batches = weighted_draws(posterior, who, prepare, len(times), "trajectory")
-    return report(batches, who.cohort, times, prob, draws)
+    return report(batches, who, times, prob, draws)
 
 
 def intensity(
@@ -102,7 +103,7 @@ def intensity(
             yield replace(batch, values=values)
 
     batches = weighted_draws(posterior, who, prepare, len(times), "intensity")
-    return report(exponentiated(batches), who.cohort, times, prob, draws)
+    return report(exponentiated(batches), who, times, prob, draws)
 
 
 def random_effects(posterior: Posterior, who: Subjects, prob: float, draws: bool) -> Estimates:
@@ -119,7 +120,7 @@ def random_effects(posterior: Posterior, who: Subjects, prob: float, draws: bool
         return {(None, key): each[..., None] for key, each in zip(keys, values, strict=True)}
 
     batches = weighted_draws(posterior, who, lambda *_: evaluate, 1, "random effects")
-    result = report(batches, who.cohort, np.zeros(1), prob, draws)
+    result = report(batches, who, np.zeros(1), prob, draws)
     if draws:
         return result.isel(time=0, drop=True).rename(dict(zip(keys, names, strict=True)))
     return result.drop(columns="time")
@@ -132,7 +133,8 @@ def baseline(
     blueprint, processes = posterior.blueprint, posterior.processes(part)
     refuse_negative(times)
     refuse_too_large(len(times), len(posterior.flat))
-    posterior.warn_past_data(times)
+    gaps = [process.baseline.knots[-1] for process in processes if process.part.on_gap_clock]
+    posterior.warn_past_data(times, min(gaps, default=None))
     theta = extend(NUMPY, blueprint.layout, computable(blueprint, posterior.flat))
     rates, owners, levels = [], [], []
     for process in processes:

@@ -68,9 +68,10 @@ class Posterior:
         require_choice("part", part, [process.part.name for process in processes])
         return [process for process in processes if process.part.name == part]
 
-    def warn_past_data(self, times: np.ndarray) -> None:
+    def warn_past_data(self, times: np.ndarray, end: float | None = None) -> None:
         """Say by which rule a result continues past the last follow-up."""
-        if (latest := times.max(initial=0)) > (end := self.cohort.exit.max()) * (1 + 1e-9):
+        end = end or self.cohort.exit.max()
+        if (latest := times.max(initial=0)) > end * (1 + 1e-9):
             warn(
                 f"Time {latest:.4g} is past the last follow-up, {end:.4g}. There a spline or "
                 "piecewise baseline stays level, splines in formulas continue as lines, and all "

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import gammainccinv, gammaincinv, ndtr
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits, expand, latest
 from jointrec_bayes.design.arrays import measurements
@@ -12,7 +13,7 @@ from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
 from jointrec_bayes.likelihood.ops import NUMPY
-from jointrec_bayes.posterior.conditioning import Latent, frailty_quantile
+from jointrec_bayes.posterior.conditioning import Latent
 from jointrec_bayes.posterior.state import computable
 from jointrec_bayes.simulation.arrivals import Arrivals
 
@@ -69,7 +70,7 @@ def _entrants(
     for _ in range(_MOST_TRIES_TO_ENTER):
         scores[:, waiting] = rng.normal(size=(len(scores), waiting.sum()))
         pairs = zip(layout.frailties, scores[count:], strict=True)
-        frailties = [frailty_quantile(f.kind, theta[f.scale], score) for f, score in pairs]
+        frailties = [_frailty_quantile(f.kind, theta[f.scale], score) for f, score in pairs]
         effects = effects_from_prior(root, list(scores[:count]))
         latent = Latent(
             layout, extend(NUMPY, layout, theta), effects, frailties, np.ones(len(frame))
@@ -98,6 +99,15 @@ def _visits_until(visits: Visits, end: np.ndarray) -> Visits:
     values = {name: np.where(is_late, np.nan, each) for name, each in visits.values.items()}
     moved = replace(visits, time=np.minimum(visits.time, last), values=values)
     return moved.take(~is_late | (~visits.continues & bool(visits.covariates)))
+
+
+def _frailty_quantile(kind: str, scale: float, score: np.ndarray) -> np.ndarray:
+    """Map standard normal scores to the prior of u."""
+    if kind == "lognormal":
+        return scale * score
+    shape, tail = 1 / max(scale, 1e-12), ndtr(-np.abs(score))
+    rate = np.where(score < 0, gammaincinv(shape, tail), gammainccinv(shape, tail)) / shape
+    return np.log(np.maximum(rate, 1e-300))
 
 
 def _rows_with(

@@ -41,7 +41,7 @@ def simulate_study(
 ) -> tuple[pd.DataFrame | None, pd.DataFrame, pd.DataFrame]:
     """Give `visits`, `events` and the latent effects. Each table carries the subjects' columns."""
     terms, table = stated_terms(parameters), _subject_table(spec, plan.subjects)
-    _require_knots(spec, pilot)
+    require_knots(spec, pilot)
     coding = pilot.coding if pilot else learn_coding(spec, [table], terms)
     ids = subject_ids(table, None)
     order = table.ids.get_indexer(ids)
@@ -111,14 +111,14 @@ def _visits(spec: Specification, rows: Rows, visit_times: Any) -> Visits:
     return Visits(subject, times[subject, visit], values, {})
 
 
-def _require_knots(spec: Specification, pilot: Learnt | None) -> None:
+def require_knots(spec: Specification, pilot: Learnt | None) -> None:
     """Refuse a basis whose meaning would depend on data that do not exist yet."""
     advice = "or pass a pilot fit of this model as the parameters."
     for part in spec.parts:
         for basis in (factor for factor in part.parsed.factors if isinstance(factor, Basis)):
             if basis.label not in pilot.bases.get(part.name, {}) if pilot else not is_stated(basis):
                 needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
-                raise FormulaError(f"To simulate {basis.label}, state {needed} in it, {advice}")
+                raise FormulaError(f"To use {basis.label}, state {needed} in it, {advice}")
     for process in spec.processes:
         if pilot:
             is_known = (
@@ -133,6 +133,6 @@ def _require_knots(spec: Specification, pilot: Learnt | None) -> None:
             )
         if not is_known:
             raise FormulaError(
-                f"To simulate the {process.baseline} baseline of {process.name}, list its knots=, "
+                f"To use the {process.baseline} baseline of {process.name}, list its knots=, "
                 f'choose baseline="weibull" or "constant", {advice}'
             )

@@ -118,6 +118,11 @@ class Process:
         """Whether the baseline restarts at each event."""
         return False
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether an event changes the rate of the next."""
+        return self.on_gap_clock or self.parsed.history_cap > 0
+
 
 @known_keywords
 @dataclass(frozen=True, kw_only=True)

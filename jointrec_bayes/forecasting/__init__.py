@@ -1,0 +1,1 @@
+"""What happens next: to each subject after a landmark, and to the population."""

@@ -1,0 +1,121 @@
+"""Who a prediction is for, and what is known of them at their landmark."""
+
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.data.cohort import Cohort, expand
+from jointrec_bayes.data.reading import has_ended, read_cohort
+from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
+from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.spec.specification import Specification
+
+
+@dataclass(frozen=True)
+class Subjects:
+    """A cohort to predict for. `fitted` has their positions in the fit, unless they are new.
+
+    At a landmark, each subject's last row stops there, and `left_out` counts the others by reason.
+    """
+
+    cohort: Cohort
+    fitted: np.ndarray | None
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    def select(self, positions: np.ndarray) -> "Subjects":
+        """Keep some subjects."""
+        fitted = None if self.fitted is None else self.fitted[positions]
+        return Subjects(self.cohort.select(positions), fitted)
+
+
+def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> Subjects:
+    """Take the fitted subjects, or read new ones; and keep only `ids`, if they are given."""
+    blueprint = posterior.blueprint
+    if events is not None:
+        who = Subjects(read_cohort(blueprint.spec, visits, events, blueprint.learnt.coding), None)
+        for note in who.cohort.notes:
+            if "missing" in note:
+                warn(f"visits: {note}.", DataWarning)
+    elif visits is None:
+        who = Subjects(posterior.cohort, np.arange(len(posterior.cohort)))
+    else:
+        raise DataError(
+            "New subjects need events= as well as visits=. A subject with no follow-up so far is "
+            "one row whose start equals its stop."
+        )
+    if ids is None:
+        return who
+    wanted = pd.Index(ids if pd.api.types.is_list_like(ids) else [ids]).unique()
+    positions = who.cohort.ids.get_indexer(wanted)
+    if (positions < 0).any() or not len(wanted):
+        raise DataError(
+            f"ids must name subjects, but there is no {listed(wanted[positions < 0])}. "
+            f"The ids are {listed(who.cohort.ids)}."
+        )
+    return who.select(np.sort(positions))
+
+
+def at_landmark(spec: Specification, who: Subjects, landmark: Any) -> Subjects:
+    """Keep those who are followed and alive at their landmark, and only their history up to it."""
+    cohort = who.cohort
+    times = _read_landmark(cohort, landmark)
+    reasons = {
+        "had a terminal event by the landmark": has_ended(spec, cohort) & (cohort.exit <= times),
+        "had not entered by the landmark": cohort.entry > times,
+    }
+    left_out = {reason: int(which.sum()) for reason, which in reasons.items() if which.any()}
+    account = " and ".join(
+        f"{counted(count, 'subject')} who {reason} (id {listed(cohort.ids[reasons[reason]])})"
+        for reason, count in left_out.items()
+    )
+    kept = np.flatnonzero(~np.any(list(reasons.values()), axis=0))
+    if not len(kept):
+        raise DataError(f"Nobody is left to predict for: there are only {account}.")
+    if left_out:
+        warn(f"Left out: {account}.", DataWarning)
+    who = who.select(kept)
+    return Subjects(_history(who.cohort, times[kept]), who.fitted, left_out)
+
+
+def _read_landmark(cohort: Cohort, landmark: Any) -> np.ndarray:
+    if landmark is None:
+        latest = cohort.exit.copy()
+        np.maximum.at(latest, cohort.visits.subject, cohort.visits.time)
+        return latest
+    if isinstance(landmark, Real) and np.isfinite(float(landmark)):
+        return np.full(len(cohort), float(landmark))
+    by_id = pd.Series(landmark) if isinstance(landmark, pd.Series | dict) else None
+    if by_id is None or not by_id.index.is_unique or by_id.dtype.kind not in "iuf":
+        raise DataError("landmark must be a finite number, or a Series of numbers indexed by id.")
+    times = by_id.reindex(cohort.ids).to_numpy(float, na_value=np.nan)
+    if (unknown := ~np.isfinite(times)).any():
+        raise DataError(
+            f"landmark has no time for {counted(int(unknown.sum()), 'subject')} "
+            f"(id {listed(cohort.ids[unknown])}). Index it by id, or choose subjects with ids=."
+        )
+    return times
+
+
+def _history(cohort: Cohort, landmark: np.ndarray) -> Cohort:
+    """Forget all after the landmark. Any time from the last stop to it is alive but unobserved."""
+    rows, visits = cohort.rows, cohort.visits
+    limit = landmark[rows.subject]
+    rows = replace(
+        rows,
+        stop=np.minimum(rows.stop, limit),
+        events={name: flags & (rows.stop <= limit) for name, flags in rows.events.items()},
+    ).take((rows.start < limit) | (rows.stop <= limit) | ~rows.continues)
+    is_last = ~np.roll(rows.continues, -1)
+    source, copy = expand(1 + (is_last & (rows.stop < landmark[rows.subject])))
+    rows, added = rows.take(source), copy > 0
+    rows = replace(
+        rows,
+        start=np.where(added, rows.stop, rows.start),
+        stop=np.where(added, landmark[rows.subject], rows.stop),
+        events={name: flags & ~added for name, flags in rows.events.items()},
+        at_risk={name: flags & ~added for name, flags in rows.at_risk.items()},
+    )
+    return replace(cohort, rows=rows, visits=visits.take(visits.time <= landmark[visits.subject]))
