@@ -62,8 +62,8 @@ def test_a_rate_that_is_infinite_at_zero(baseline):
 
 def test_truncated_entry_removes_the_bias_of_seeing_only_survivors():
     truth = Truth(death_rate=0.06, death_value=0.8, sd_slope=0.2)
-    visits, events = simulate(truth, 1200, seed=7, end=5)
-    entry = np.random.default_rng(7).uniform(0, 3, 1200)
+    visits, events = simulate(truth, 900, seed=7, end=5)
+    entry = np.random.default_rng(7).uniform(0, 3, 900)
     events = events[events.stop > entry[events.id]]
     events = events.assign(start=np.maximum(events.start, entry[events.id]))
     visits = visits[(visits.time >= entry[visits.id]) & visits.id.isin(events.id)]

@@ -164,10 +164,17 @@ def test_prior_only_draws_follow_the_priors(plain_tables):
     assert np.isfinite(fit.trajectory(1)["median"]).all()
 
 
-@pytest.mark.parametrize("events_each", [0.25, 3.0])
-def test_the_pymc_model_integrates_to_the_subject_likelihood(events_each):
+@pytest.mark.parametrize(("rate", "event_aware"), [(0.25, False), (3.0, True)])
+def test_the_pymc_model_integrates_to_the_subject_likelihood(rate, event_aware, monkeypatch):
     """The graph, averaged over its scores, is the likelihood that is tested against brute force."""
-    visits, events = simulate(Truth(rate=events_each), 30, seed=8)
+    visits, events = simulate(Truth(rate=rate), 30, seed=8)
+    prepare = procedure.prepare
+
+    def then_whitened_against_events(*arguments):
+        prepared = prepare(*arguments)
+        return replace(prepared, target=replace(prepared.target, event_aware=event_aware))
+
+    monkeypatch.setattr(procedure, "prepare", then_whitened_against_events)
     graph = MODEL.pymc(visits, events)
     assert {"value(y)", "slope(y)", "log_intensity(recurrent)"} <= set(graph.named_vars)
     names = ["y", "recurrent", "value(y)", "slope(y)"]

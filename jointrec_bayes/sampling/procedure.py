@@ -24,15 +24,16 @@ from jointrec_bayes.sampling.pilot import retuned, tuned, two_stage_start
 from jointrec_bayes.sampling.refinement import PROBES, ErrorGauge, Layer
 
 DRAWS, TUNE, TARGET_ACCEPT = 1000, 250, 0.8
-_MOST_RUNS = 4
+_MOST_RUNS, _HOPELESS_ESS = 4, 200
 _MORE_CAREFUL = {0.8: 0.95, 0.95: 0.99}
 # Well under the limit, because the pilot's idea of the posterior is rough.
 _TOLERANCE = MAX_QUADRATURE_SHIFT / 2.5
 _PILOT = Resolution(time=10, frailty=11, effects=5)
 # Three frailty nodes fail in the right tail of its sd, which a few probes can miss.
 _FEWEST = Resolution(time=2, frailty=5, effects=3)
-# From about this many events a subject, whitening against them repays its cost.
-_MANY_EVENTS = 6
+# Whitening against the events triples the cost of a gradient and of compiling. With this many
+# events a subject it is used from the start, and with the fewer only after a run that mixed badly.
+_MANY_EVENTS, _SOME_EVENTS = 50, 2
 
 
 @dataclass(frozen=True)
@@ -62,10 +63,17 @@ def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) 
     if cohort is None:
         return Target(coordinates, families, None, latent=0, event_aware=False)
     arrays = cohort_arrays(blueprint, cohort, _PILOT, priors.start, pooled=True)
-    linked = [part for part in blueprint.spec.recurrent if part.parsed.links]
-    events = sum(cohort.count(part.name).mean() for part in linked)
     latent = len(blueprint.layout.sds) if blueprint.has_links else 0
-    return Target(coordinates, families, arrays, latent, bool(latent and events >= _MANY_EVENTS))
+    return Target(
+        coordinates, families, arrays, latent, _linked_events(blueprint, cohort) > _MANY_EVENTS
+    )
+
+
+def _linked_events(blueprint: Blueprint, cohort: Cohort | None) -> float:
+    """Count the events a subject that bear on the random effects."""
+    if cohort is None or not blueprint.has_links:
+        return 0.0
+    return sum(cohort.count(p.name).mean() for p in blueprint.spec.processes if p.parsed.links)
 
 
 def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prepared:
@@ -124,6 +132,8 @@ def sample(
             if gauge and not report.is_accurate:
                 resolution = gauge.coarsest(resolution, _TOLERANCE)
                 target = replace(target, arrays=gauge.lay_out(resolution))
+            if report.ess < _HOPELESS_ESS and _linked_events(blueprint, cohort) > _SOME_EVENTS:
+                target = replace(target, event_aware=True)
             target, settings = retuned(target, positions), _mended(settings, report)
     return draws, statistics, report
 
