@@ -419,7 +419,7 @@ class Fit:
         hidden = [
             k
             for p in processes
-            if p.roughness
+            if p.roughness is not None
             for s in p.strata
             for k in (*s.log_rate, p.roughness)
         ]

@@ -247,7 +247,8 @@ class JointModel:
         Its free variables are the decorrelated ``coordinates`` and the whitened ``scores_k`` of
         the random effects; frailties are integrated out. It names each part's parameters, and
         ``value(y)``, ``slope(y)`` and ``log_intensity(part)``, less the frailty, at the stop of
-        each row of `events`, sorted by id and time.
+        each row of `events`, sorted by id and time. The priors are a potential, so draw from them
+        with ``fit(prior_only=True)``, not with PyMC's ``sample_prior_predictive``.
         """
         from jointrec_bayes.graph.named import named_model
         from jointrec_bayes.sampling import procedure

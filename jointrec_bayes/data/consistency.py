@@ -31,6 +31,13 @@ def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
             'as the time scale). With entry="truncated", it describes everyone at time 0, and '
             "the likelihood allows for those who died before they could enter."
         )
+    if training and spec.truncated and cohort.entry.min() > cohort.exit.max() / 2:
+        warn(
+            f'With entry="truncated" the hazard runs from time 0, but nobody is observed before '
+            f"{cohort.entry.min():.4g}. It is then mostly extrapolation, and the fit may not "
+            'converge. With age as the time scale, use entry="as_observed".',
+            DataWarning,
+        )
     _check_units(spec, cohort, training)
     for name, values in cohort.visits.covariates.items():
         varies = np.bincount(cohort.visits.subject, cohort.visits.changes(values), len(cohort)) > 0

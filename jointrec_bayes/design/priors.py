@@ -145,7 +145,10 @@ def _bounds(blueprint: Blueprint, position: int, slot: Slot) -> tuple[float, flo
 
 
 def _make_room(slots: dict[int, Slot], defaults: list[Slot], block: tuple[int, ...]) -> None:
-    """Let priors stated on baseline coefficients displace the level first, then the trend."""
+    """Let priors stated on baseline coefficients displace the level first, then the trend.
+
+    The defaults that remain take the free slots, so a slot's name says nothing of what it holds.
+    """
     kept = [slots[position] for position in block if slots[position].stated]
     free = [position for position in block if not slots[position].stated]
     for position in reversed(block):
@@ -280,8 +283,11 @@ def _add_baseline(
         level[stratum.shape] = np.log(typical)
         crude += np.log(typical)
         meaning = f"the log cumulative rate to time {typical:.3g}, at the mean of every term"
-        prior = Prior("LogNormal", mu=0, sigma=1)
-        slots[stratum.shape] = Slot({stratum.shape: 1}, prior, 1.0, 0.1, knee=20.0)
+        # The shape multiplies log time, which varies little where time is age.
+        logs = np.log(np.maximum(clock, 1e-300))
+        spread = float(np.sqrt(np.sum(share * (logs - np.sum(share * logs)) ** 2)))
+        prior = Prior("HalfNormal", sigma=2.5 / min(spread, 1))
+        slots[stratum.shape] = Slot({stratum.shape: 1}, prior, 1.0, 0.1, knee=1.0)
     prior = Prior("Normal", mu=crude, sigma=2.5)
     slots[block[0]] = Slot(level, prior, crude, 0.1, applies_to=meaning)
     if baseline.size == 1:

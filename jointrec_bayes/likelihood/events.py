@@ -97,6 +97,13 @@ class Events:
 
         When the events fell informs b whatever the frailty, through the spread of the loadings
         over time. How many there were informs only the sum of b's mean effect and the frailty.
+
+        Let J be the loadings, with `average` a and covariance C over a subject's intensity; N the
+        count; E the count `expected` at the mode of a'b + u, whose `variance` is V; and s2 the
+        frailty's variance. With `discount` d = 1 / (1 + E s2), at the mean of `before`:
+
+            precision += E C + E d a a'
+            gradient = sum of J at events - N a - E C (mean - around) + (1 + E V) (N - E) d a
         """
         xp, size = self.xp, len(around)
         precision = [list(row) for row in before.precision]

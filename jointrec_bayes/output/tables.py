@@ -7,6 +7,7 @@ from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.posterior.estimates import tails
 from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.spec.prior import Prior
 
 
 def parameter_index(layout: Layout) -> pd.MultiIndex:
@@ -34,9 +35,17 @@ def summary(posterior: Posterior, mixing: pd.DataFrame, prob: float) -> pd.DataF
 def prior_table(layout: Layout, priors: PriorSet) -> pd.DataFrame:
     """Give each prior, its central 95 % range, what it applies to, and who chose it."""
     rows = []
-    for slot, (least, most) in zip(priors.slots, priors.bounds, strict=True):
+    peers = {
+        k: 1 + sum(row in pair[:2] for pair in layout.correlations)
+        for row, _, k in layout.correlations
+    }
+    for k, (slot, (least, most)) in enumerate(zip(priors.slots, priors.bounds, strict=True)):
         if slot.prior is None:
             text, lower, upper = "Normal(mu=0, sigma=log_rate_sd)", np.nan, np.nan
+        elif peers.get(k, 0) > 2 and not slot.stated:
+            # Uniform over the valid matrices, each correlation is a stretched Beta.
+            margin = Prior("Beta", alpha=peers[k] / 2, beta=peers[k] / 2).uncut()
+            text, (lower, upper) = "LKJ(eta=1)", 2 * margin.ppf([0.025, 0.975]) - 1
         else:
             distribution, text = slot.prior.uncut(), repr(slot.prior)
             if (least, most) != slot.prior.support:

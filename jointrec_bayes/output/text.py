@@ -26,19 +26,31 @@ def fit_facts(result: Result) -> Facts:
         f"{counted(int(np.sum(~np.isnan(values))), 'measurement')} of {name}"
         for name, values in cohort.visits.values.items()
     ]
-    events = [counted(int(cohort.count(p.name).sum()), f"{p.name} event") for p in spec.processes]
+    events = [
+        f"{counted(int(cohort.count(p.name).sum()), 'event')} of {p.name}" for p in spec.processes
+    ]
     follow_up = np.sum(cohort.rows.stop - cohort.rows.start)
     person_time = f"person-time {follow_up:,.1f}{f' {spec.time_unit}' if spec.time_unit else ''}"
     data = ", ".join([counted(len(cohort), "subject"), *measured, *events, person_time])
     left_out = [("left out", note) for note in cohort.notes]
-    return [*model_facts(spec), ("data", data), *left_out, *_sampling_facts(result)]
+    knots = [
+        (
+            f"{p.part.name} knots",
+            f"{', '.join(f'{knot:.3g}' for knot in p.baseline.knots)}; see baseline()",
+        )
+        for p in result.posterior.blueprint.processes
+        if p.roughness is not None
+    ]
+    return [*model_facts(spec), *knots, ("data", data), *left_out, *_sampling_facts(result)]
 
 
 def as_text(title: str, facts: Facts, table: pd.DataFrame | None = None) -> str:
     """Lay facts and a table out for a terminal."""
     width = max(len(name) for name, _ in facts)
     lines = [title, *(f"  {name:<{width}}  {fact}" for name, fact in facts)]
-    return "\n".join(lines if table is None else [*lines, "", _rounded(table).to_string()])
+    return "\n".join(
+        lines if table is None or table.empty else [*lines, "", _rounded(table).to_string()]
+    )
 
 
 def as_html(title: str, facts: Facts, table: pd.DataFrame | None = None) -> str:
@@ -48,7 +60,7 @@ def as_html(title: str, facts: Facts, table: pd.DataFrame | None = None) -> str:
         f'<td style="text-align:left">{html.escape(fact)}</td></tr>'
         for name, fact in facts
     )
-    numbers = "" if table is None else _rounded(table).to_html(escape=True, border=0)
+    numbers = "" if table is None or table.empty else _rounded(table).to_html(escape=True, border=0)
     body = f"<strong>{html.escape(title)}</strong><table>{rows}</table>{numbers}"
     return f'<div class="tex2jax_ignore mathjax_ignore">{body}</div>'
 

@@ -5,11 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.errors import counted
 
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 MAX_QUADRATURE_SHIFT = 0.1
+_ADVICE = {
+    "time": "choose a smoother baseline or trajectory",
+    "frailty": "tighten the priors of the frailty and its loadings",
+    "effects": 'few survive to entry, so tighten the links\' priors or use entry="as_observed"',
+}
 
 
 @dataclass(frozen=True)
@@ -20,13 +26,13 @@ class Diagnostics:
     ----------
     r_hat, ess : float
         The largest rank-normalised R-hat, and the smallest bulk or tail effective sample size.
-    slowest : str
-        The parameter with the smallest effective sample size.
+    least_mixed, slowest : str
+        The parameters that have them.
     divergences : int
         Divergent transitions after warm-up.
-    quadrature_shift : float
-        The sd, over posterior draws, of the change in log likelihood on finer nodes. No posterior
-        mean can move by more than about this many posterior sds.
+    quadrature_shifts : dict
+        For each integral, the sd over posterior draws of the change in log likelihood on finer
+        nodes. No posterior mean can move by more than about this many posterior sds.
     nodes : dict
         The nodes used on each time segment, over a frailty and along each random effect.
     tune, target_accept, runs, seed
@@ -37,9 +43,10 @@ class Diagnostics:
 
     r_hat: float
     ess: float
+    least_mixed: str
     slowest: str
     divergences: int
-    quadrature_shift: float
+    quadrature_shifts: dict[str, float]
     nodes: dict[str, int]
     tune: int
     target_accept: float
@@ -53,6 +60,11 @@ class Diagnostics:
         return self.r_hat <= MAX_R_HAT and self.ess >= MIN_ESS
 
     @property
+    def quadrature_shift(self) -> float:
+        """The combined error of all the integrals, in posterior sds."""
+        return float(np.linalg.norm(list(self.quadrature_shifts.values())))
+
+    @property
     def is_accurate(self) -> bool:
         """Whether finer quadrature would leave the posterior as it is."""
         return self.quadrature_shift <= MAX_QUADRATURE_SHIFT
@@ -61,11 +73,15 @@ class Diagnostics:
     def problems(self) -> list[str]:
         """Each failed check, in words, with what to try."""
         found = []
-        if not self.has_mixed:
+        longer = "raise draws and tune, or simplify the model"
+        if not self.r_hat <= MAX_R_HAT:
             found.append(
-                f"R-hat is {self.r_hat:.3f} (at most {MAX_R_HAT} is needed) and the effective "
-                f"sample size {self.ess:.0f} (at least {MIN_ESS}), lowest for {self.slowest}: "
-                "raise draws and tune, or simplify the model"
+                f"R-hat is {self.r_hat:.3f} for {self.least_mixed}, above {MAX_R_HAT}: {longer}"
+            )
+        if self.ess < MIN_ESS:
+            found.append(
+                f"the effective sample size is {self.ess:.0f} for {self.slowest}, "
+                f"below {MIN_ESS}: {longer}"
             )
         if self.divergences:
             found.append(
@@ -73,9 +89,10 @@ class Diagnostics:
                 "what the data barely inform, or simplify the model"
             )
         if not self.is_accurate:
+            worst = max(self.quadrature_shifts, key=self.quadrature_shifts.__getitem__)
             found.append(
-                f"quadrature error may shift estimates by {self.quadrature_shift:.2g} sd: choose "
-                "a smoother baseline or trajectory"
+                f"quadrature error may shift estimates by {self.quadrature_shift:.2g} sd: "
+                f"{_ADVICE[worst]}"
             )
         return found
 
@@ -96,3 +113,11 @@ def mixing(draws: np.ndarray) -> pd.DataFrame:
             array_stats.rhat(chains, chain_axis=0, draw_axis=1),
         ]
     return pd.DataFrame(dict(zip(columns, values, strict=True)))
+
+
+def worst_mixing(layout: Layout, draws: np.ndarray) -> tuple[float, float, str, str]:
+    """Give the largest R-hat, the smallest ESS, and the parameters that have them."""
+    table = mixing(draws).fillna({"ess_bulk": 0, "ess_tail": 0, "r_hat": np.inf})
+    r_hat, ess = table["r_hat"], table[["ess_bulk", "ess_tail"]].min(axis=1)
+    names = [f"({parameter.part}, {parameter.term})" for parameter in layout.parameters]
+    return float(r_hat.max()), float(ess.min()), names[r_hat.argmax()], names[ess.argmin()]

@@ -64,7 +64,13 @@ def two_stage_start(target: Target, marker_parameters: list[int]) -> Target:
 
 
 def tuned(target: Target) -> Target:
-    """Turn the coordinates that `climb` left into the ones to sample in."""
+    """Turn the coordinates that `climb` left into the ones to sample in.
+
+    The normal approximation is factored as p(shrunk) p(rest | shrunk). Along the principal `axes`
+    of the first, a precision is the prior's 1 plus the data's information, which lets `Shrinkage`
+    whiten at any roughness. The rest `follow` the shrunk coefficients by regression, and are
+    whitened by the covariance `remaining` after that.
+    """
     coordinates = target.coordinates
     if (shrinkage := coordinates.shrinkage) is None:
         return target

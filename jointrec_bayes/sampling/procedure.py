@@ -1,5 +1,6 @@
 """From a model and its data to checked posterior draws, mending what can be mended."""
 
+import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -18,7 +19,7 @@ from jointrec_bayes.likelihood.coordinates import first_coordinates
 from jointrec_bayes.likelihood.ops import NUMPY
 from jointrec_bayes.likelihood.target import Target, prior_families
 from jointrec_bayes.sampling.density import bind
-from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, mixing
+from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, worst_mixing
 from jointrec_bayes.sampling.nuts import Settings, run_nuts
 from jointrec_bayes.sampling.pilot import retuned, tuned, two_stage_start
 from jointrec_bayes.sampling.refinement import PROBES, ErrorGauge, Layer
@@ -105,22 +106,20 @@ def sample(
     # The chains are the parallelism; threads inside each small product would only fight them.
     with threadpool_limits(1):
         prepared = prepare(blueprint, cohort, target)
-        target, resolution = prepared.target, prepared.resolution
         for run, run_seed in enumerate(np.random.SeedSequence(seed).generate_state(_MOST_RUNS), 1):
+            target = prepared.target
             positions, statistics = run_nuts(bind(target), settings, int(run_seed))
             draws = target.coordinates.map(NUMPY, positions).theta
             positions = positions.reshape(-1, draws.shape[-1])
             gauge = prepared.lay_out and ErrorGauge(target, prepared.lay_out, positions)
-            table = mixing(draws).fillna({"ess_bulk": 0, "ess_tail": 0, "r_hat": np.inf})
-            ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
-            slowest = blueprint.layout.parameters[int(ess.argmin())]
+            axes = gauge.axes if gauge else []
             report = Diagnostics(
-                r_hat=float(table["r_hat"].max()),
-                ess=float(ess.min()),
-                slowest=f"{slowest.part}: {slowest.term}",
+                *worst_mixing(blueprint.layout, draws),
                 divergences=int(statistics["diverging"].sum()),
-                quadrature_shift=gauge.total_error(resolution) if gauge else 0.0,
-                nodes={axis: asdict(resolution)[axis] for axis in (gauge.axes if gauge else [])},
+                quadrature_shifts={
+                    axis: gauge.error(prepared.resolution, axis) for axis in axes if gauge
+                },
+                nodes={axis: asdict(prepared.resolution)[axis] for axis in axes},
                 tune=settings.tune,
                 target_accept=settings.target_accept,
                 runs=run,
@@ -130,18 +129,28 @@ def sample(
             if not (may_rerun and report.problems and run < _MOST_RUNS):
                 break
             if gauge and not report.is_accurate:
-                resolution = gauge.coarsest(resolution, _TOLERANCE)
-                target = replace(target, arrays=gauge.lay_out(resolution))
-            if report.ess < _HOPELESS_ESS and _linked_events(blueprint, cohort) > _SOME_EVENTS:
-                target = replace(target, event_aware=True)
-            target, settings = retuned(target, positions), _mended(settings, report)
+                # Draws from a wrong density say nothing of the right one's shape or mixing.
+                finer = gauge.coarsest(prepared.resolution, _TOLERANCE)
+                if finer == prepared.resolution:
+                    break
+                prepared = replace(
+                    prepared, target=replace(target, arrays=gauge.lay_out(finer)), resolution=finer
+                )
+            else:
+                if report.ess < _HOPELESS_ESS and _linked_events(blueprint, cohort) > _SOME_EVENTS:
+                    target = replace(target, event_aware=True)
+                prepared = replace(prepared, target=retuned(target, positions))
+                settings = _mended(settings, report)
+            if settings.progress:
+                print(
+                    f"Sampling again, as {report.problems[-1].rpartition(':')[0]}.", file=sys.stderr
+                )
     return draws, statistics, report
 
 
 def _mended(settings: Settings, report: Diagnostics) -> Settings:
+    settings = replace(settings, tune=2 * TUNE)
     if report.divergences:
         accept = _MORE_CAREFUL.get(settings.target_accept, settings.target_accept)
-        settings = replace(settings, target_accept=accept, tune=max(settings.tune, 2 * TUNE))
-    if not report.has_mixed:
-        settings = replace(settings, draws=2 * settings.draws, tune=max(settings.tune, 2 * TUNE))
-    return settings
+        settings = replace(settings, target_accept=accept)
+    return settings if report.has_mixed else replace(settings, draws=2 * settings.draws)

@@ -46,14 +46,11 @@ class ErrorGauge:
         ladder = resolution.ladder(axis)
         rung = ladder.index(resolution)
         other = ladder[min(rung + 2, len(ladder) - 1)] if rung + 1 < len(ladder) else ladder[-2]
-        with np.errstate(invalid="ignore"):
-            gaps = self._densities(other) - self._densities(resolution)
-        gaps = gaps[np.isfinite(gaps)]
-        return float(gaps.std()) if len(gaps) else np.inf
-
-    def total_error(self, resolution: Resolution) -> float:
-        """Combine the errors of all the integrals."""
-        return float(np.linalg.norm([self.error(resolution, axis) for axis in self.axes]))
+        used, finer = self._densities(resolution), self._densities(other)
+        possible = np.isfinite(used)
+        if not possible.any() or not np.isfinite(finer[possible]).all():
+            return np.inf
+        return float(np.std(finer[possible] - used[possible]))
 
     def coarsest(self, floor: Resolution, tolerance: float) -> Resolution:
         """Find the fewest nodes, no fewer than `floor`, at which each error is tolerable."""
