@@ -34,7 +34,9 @@ def read_groups(cohort: Cohort, others: pd.DataFrame | None, by: Any) -> pd.Data
     """
     groups = {}
     for each in [] if by is None else by if isinstance(by, list | tuple) else [by]:
-        if isinstance(each, pd.Series) and each.index.is_unique:
+        if isinstance(each, pd.Series):
+            if not each.index.is_unique:
+                raise DataError("by: the Series repeats an id. Give one value for each subject.")
             name, values = str(each.name or "group"), each.reindex(cohort.ids).array
         else:
             name, values = str(each), _column(cohort, others, each)
@@ -43,7 +45,10 @@ def read_groups(cohort: Cohort, others: pd.DataFrame | None, by: Any) -> pd.Data
                 f"by: {name!r} is missing for {counted(int(unknown.sum()), 'subject')} "
                 f"(id {listed(cohort.ids[unknown])}). Give everyone a group."
             )
-        groups[f"{name}_group" if name in _TAKEN else name] = values
+        name = f"{name}_group" if name in _TAKEN else name
+        if name in groups:
+            raise DataError(f"by has two groupings named {name!r}. Give each Series its own name.")
+        groups[name] = values
     table = pd.DataFrame(groups, index=range(len(cohort)))
     if groups and (count := len(table.drop_duplicates())) > MAX_LEVELS:
         raise DataError(f"by gives {count:,} groups; the limit is {MAX_LEVELS}. Use pd.qcut first.")

@@ -31,7 +31,8 @@ from jointrec_bayes.spec.factors import Link
 
 _DRAWS = 400
 _POINTS, _POINTS_OF_ONE_DRAW = 2048, 65536
-_FEW_PATTERNS = 32
+# Beyond a few covariate patterns each gets only a few points, so more are needed in all.
+_FEW_PATTERNS, _POINTS_OF_MANY_PATTERNS = 32, 8192
 # With memory, the rate is the slope of the count across this share of the time elapsed.
 _SPAN = 1 / 16
 
@@ -114,14 +115,16 @@ def _curves(
     blueprint, theta = posterior.blueprint, posterior.thinned(_DRAWS)
     layout, spec = blueprint.layout, blueprint.spec
     budget = _POINTS_OF_ONE_DRAW if len(theta) == 1 else _POINTS
-    budget //= 4 if any(part.has_memory for part in spec.recurrent) else 1
+    saving = 4 if any(part.has_memory for part in spec.recurrent) else 1
     start = 0.0 if spec.truncated else float(posterior.cohort.entry.min())
     if times.min() < start or len(times) > MAX_TIMES:
         raise DataError(
             f"Give at most {MAX_TIMES} times, from the earliest entry on, at {start:.4g}."
         )
-    starters, shares = _starters(posterior, members, values, start, 2 * budget)
-    size, each = len(starters), max(2, budget >> (len(starters) - 1).bit_length())
+    starters, shares = _starters(posterior, members, values, start, 2 * budget // saving)
+    if (size := len(starters)) > _FEW_PATTERNS:
+        budget = max(budget, _POINTS_OF_MANY_PATTERNS)
+    each = max(2, (budget // saving) >> (size - 1).bit_length())
     scores = latent_scores(len(layout.sds), len(layout.frailties), each, size)
     scores = Scores(scores.values.swapaxes(2, 3), scores.log_ratio.swapaxes(2, 3))
     evaluate = _Starters(posterior, starters, times)

@@ -119,7 +119,8 @@ def report(
             "time": times if times.ndim == 1 else (("id", "step"), times),
         }
         dims = ("draw", "id", "time" if times.ndim == 1 else "step")
-        return as_dataset({k: np.moveaxis(v, -1, 0) for k, v in results.items()}, dims, coords)
+        drawn = as_dataset({k: np.moveaxis(v, -1, 0) for k, v in results.items()}, dims, coords)
+        return drawn.assign_attrs(who.left_out)
     every_time = np.broadcast_to(times, (len(cohort), count)).ravel()
     table = tidy({"id": ids.repeat(count), "time": every_time}, results)
     table.attrs["left_out"] = who.left_out

@@ -50,7 +50,9 @@ def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> S
         return who
     wanted = pd.Index(ids if pd.api.types.is_list_like(ids) else [ids]).unique()
     positions = who.cohort.ids.get_indexer(wanted)
-    if (positions < 0).any() or not len(wanted):
+    if not len(wanted):
+        raise DataError("ids is empty. Name some subjects, or leave it out to predict for all.")
+    if (positions < 0).any():
         raise DataError(
             f"ids must name subjects, but there is no {listed(wanted[positions < 0])}. "
             f"The ids are {listed(who.cohort.ids)}."
