@@ -11,9 +11,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.graph import graph_replace
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import FunctionGraph, graph_replace
 from pytensor.link.numba import cache
 from pytensor.link.numba.dispatch import numba_funcify
+from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
+from pytensor.tensor.elemwise import CAReduce
+from pytensor.tensor.rewriting.fused_elemwise import FusedElemwise
+from pytensor.tensor.subtensor import Subtensor
 
 from jointrec_bayes.graph.model import VECTORISED, declare
 from jointrec_bayes.likelihood.target import Shape, Target, map_arrays
@@ -52,4 +57,29 @@ def density_function(target: Target, folder: Path) -> Iterator[Callable[..., Any
         rewritten = pytensor.function(
             [position, *data], outputs, mode.clone(linker="py"), on_unused_input="ignore"
         )
-        yield numba_funcify(rewritten.maker.fgraph)
+        yield numba_funcify(_with_contiguous_views(rewritten.maker.fgraph))
+
+
+class _Contiguous(ViewOp):
+    """Tells Numba that an array's entries are adjacent, copying it only if they are not."""
+
+
+@register_funcify_default_op_cache_key(_Contiguous)
+def _compile_contiguous(*_: Any, **__: Any) -> Callable[..., Any]:
+    def contiguous(array: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(array)
+
+    return numba_njit(contiguous)
+
+
+def _with_contiguous_views(graph: FunctionGraph) -> FunctionGraph:
+    """Numba forgets that a sum along an axis is contiguous, and then cannot vectorise its users."""
+    for node in list(graph.apply_nodes):
+        if isinstance(node.op, FusedElemwise | CAReduce | Subtensor):
+            widest = max(getattr(each.type, "ndim", 0) for each in node.inputs)
+            for output in node.outputs:
+                if 0 < getattr(output.type, "ndim", 0) < widest:
+                    users, view = list(graph.clients[output]), _Contiguous().make_node(output).out
+                    for user, position in users:
+                        graph.change_node_input(user, position, view)
+    return graph

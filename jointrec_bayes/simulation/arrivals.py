@@ -136,6 +136,6 @@ class Arrivals:
         return DataError(
             f"At these parameters {self.process.part.name} has more events than can be simulated "
             f"({MAX_EVENTS:,} in all, or {MAX_EVENTS_IN_TURN:,} of one subject in turn), most for "
-            f"id {listed(self.cohort.ids[np.unique(subject)])}. Check log_rate and each link's ref, "
-            "or for a draw from the prior, tighten the priors of the links and the marker."
+            f"id {listed(self.cohort.ids[np.unique(subject)])}. Check log_rate and each link's ref"
+            ", or for a draw from the prior, tighten the priors of the links and the marker."
         )

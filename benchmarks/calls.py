@@ -1,0 +1,79 @@
+"""The CPU seconds of each public call, beside the warm fit that it follows."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import jointrec_bayes as jr
+from benchmarks.cases import case
+from benchmarks.measuring import cpu_seconds, isolated, peak_gigabytes
+
+
+def public_calls(
+    model: jr.JointModel, fit: jr.Fit, visits: pd.DataFrame, events: pd.DataFrame, folder: Path
+) -> dict[str, Callable[[], Any]]:
+    """Name each call on a fit of a simulated cohort."""
+    one = {"visits": visits[visits.id == 0], "events": events[events.id == 0]}
+    return {
+        "summary": fit.summary,
+        "rate_ratios": fit.rate_ratios,
+        "trajectory": lambda: fit.trajectory([1, 2]),
+        "intensity": lambda: fit.intensity([1, 2]),
+        "forecast, everyone": lambda: fit.forecast(horizon=0.5, landmark=1),
+        "forecast, one new patient": lambda: fit.forecast(horizon=0.5, landmark=1, **one),
+        "population": lambda: fit.population([1, 2, 4], by="trt"),
+        "score": lambda: jr.score(fit, visits, events, landmark=1, horizon=0.5),
+        "mean_count": lambda: jr.mean_count(model, events, by="trt"),
+        "log_likelihood": fit.log_likelihood,
+        "simulate, a replicate": lambda: fit.simulate(seed=1),
+        "save": lambda: fit.save(folder / "fit.nc"),
+        "load": lambda: jr.load(folder / "fit.nc"),
+    }
+
+
+def time_calls(subjects: int) -> dict[str, float]:
+    """Time a warm fit, and then each call once."""
+    model, visits, events = case(subjects)
+    model.pymc(*case(50)[1:])  # Compiles, or loads what is compiled.
+    fits = []
+    seconds = {
+        "fit, warm": cpu_seconds(
+            lambda: fits.append(model.fit(visits, events, seed=1, progress=False))
+        )
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        calls = public_calls(model, fits[0], visits, events, Path(folder))
+        return seconds | {name: cpu_seconds(call) for name, call in calls.items()}
+
+
+def by_size(sizes: tuple[int, ...] = (500, 5000)) -> pd.DataFrame:
+    """Time every call on a cohort and on one ten times its size."""
+    table = pd.DataFrame({f"{n:,} subjects": isolated(time_calls, n) for n in sizes})
+    return table.assign(growth=table.iloc[:, 1] / table.iloc[:, 0]).rename_axis("CPU seconds")
+
+
+def large_call(name: str) -> dict[str, float]:
+    """Time one call on a registry's worth of new subjects, from a fit of 500."""
+    model, visits, events = case(500)
+    fit = model.fit(visits, events, seed=1, progress=False)
+    if name.startswith("simulate"):
+        seconds = cpu_seconds(lambda: jr.example_data(50_000))
+    else:
+        visits, events = jr.example_data(40_000)
+        seconds = cpu_seconds(
+            lambda: fit.forecast(horizon=0.5, landmark=1, visits=visits, events=events)
+        )
+    return {
+        "CPU s": seconds,
+        "fit of 500, CPU s": fit.diagnostics.cpu_seconds,
+        "peak GB": peak_gigabytes(),
+    }
+
+
+def large_calls() -> pd.DataFrame:
+    """Time simulating and forecasting a registry."""
+    names = ("simulate 50,000", "forecast 40,000")
+    return pd.DataFrame({name: isolated(large_call, name) for name in names}).T.rename_axis("call")
