@@ -14,6 +14,9 @@ from jointrec_bayes.fit import Fit, load
 from jointrec_bayes.model import JointModel
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
 from jointrec_bayes.spec.prior import Prior
+from jointrec_bayes.validation.mean_count import mean_count
+from jointrec_bayes.validation.scores import Scores
+from jointrec_bayes.validation.scoring import score
 
 __version__ = version("jointrec-bayes")
 __all__ = [
@@ -27,7 +30,10 @@ __all__ = [
     "Marker",
     "Prior",
     "Recurrent",
+    "Scores",
     "Terminal",
     "example_data",
     "load",
+    "mean_count",
+    "score",
 ]
