@@ -14,6 +14,7 @@ from jointrec_bayes.fit import Fit, load
 from jointrec_bayes.model import JointModel
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
 from jointrec_bayes.spec.prior import Prior
+from jointrec_bayes.validation.comparison import compare
 from jointrec_bayes.validation.mean_count import mean_count
 from jointrec_bayes.validation.scores import Scores
 from jointrec_bayes.validation.scoring import score
@@ -32,6 +33,7 @@ __all__ = [
     "Recurrent",
     "Scores",
     "Terminal",
+    "compare",
     "example_data",
     "load",
     "mean_count",

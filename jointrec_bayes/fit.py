@@ -10,9 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from jointrec_bayes.data.groups import read_groups
-from jointrec_bayes.errors import ConvergenceWarning, known_keywords, read_seed, require_count, warn
+from jointrec_bayes.errors import (
+    ConvergenceWarning,
+    FormulaError,
+    known_keywords,
+    read_seed,
+    require_count,
+    warn,
+)
 from jointrec_bayes.forecasting import individual, population
-from jointrec_bayes.output import storage, tables, text
+from jointrec_bayes.output import methods, storage, tables, text, tree
 from jointrec_bayes.posterior import curves, marginal, ratios
 from jointrec_bayes.posterior.estimates import Estimates, read_times
 from jointrec_bayes.posterior.state import computable
@@ -375,6 +382,23 @@ class Fit:
         if thin == 1:
             self.idata["log_likelihood"] = result.to_dataset()
         return result
+
+    def log_prior(self) -> xr.Dataset:
+        """Give each prior's log density at the draws, and keep it as `idata`'s ``log_prior`` group.
+
+        With `log_likelihood`, this is what `arviz.psense_summary` needs.
+        """
+        if self._result.priors is None:
+            raise FormulaError("This fit was not sampled from its priors, so it has none.")
+        densities = tree.log_prior(
+            self._posterior.blueprint.layout, self._result.priors, self._posterior.draws
+        )
+        self.idata["log_prior"] = densities
+        return densities
+
+    def methods(self) -> str:
+        """Write the methods paragraph of a paper: model, priors, knots, sampler and versions."""
+        return methods.paragraph(self._result)
 
     def simulate(self, *, seed: int | None = None) -> tuple[pd.DataFrame | None, pd.DataFrame]:
         """Simulate a replicate ``(visits, events)`` of the fitted study.

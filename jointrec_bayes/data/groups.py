@@ -1,5 +1,6 @@
 """Group a cohort's subjects, for results by group."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,15 @@ def read_groups(cohort: Cohort, others: pd.DataFrame | None, by: Any) -> pd.Data
     if groups and (count := len(table.drop_duplicates())) > MAX_LEVELS:
         raise DataError(f"by gives {count:,} groups; the limit is {MAX_LEVELS}. Use pd.qcut first.")
     return table
+
+
+def group_members(groups: pd.DataFrame) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
+    """Give each group's key, and the positions of its subjects."""
+    if groups.columns.empty:
+        yield (), np.arange(len(groups))
+        return
+    for key, members in groups.reset_index(drop=True).groupby(list(groups)):
+        yield key, members.index.to_numpy()
 
 
 def _column(cohort: Cohort, others: pd.DataFrame | None, name: Any) -> Any:

@@ -1,6 +1,6 @@
 """The population's course: b and u integrated within each draw, over the cohort's covariates."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits
 from jointrec_bayes.data.covariates import covariate_value
+from jointrec_bayes.data.groups import group_members
 from jointrec_bayes.design.predictor import Predictor
 from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.forecasting.course import Course
@@ -51,7 +52,9 @@ def population(
     """Summarise each group's course, with some covariates set to `values`."""
     tails(prob)
     posterior.warn_past_data(times)
-    curves = {key: _curves(posterior, members, values, times) for key, members in _members(groups)}
+    curves = {
+        key: _curves(posterior, members, values, times) for key, members in group_members(groups)
+    }
     return _report(curves, list(groups), times, prob, draws)
 
 
@@ -72,7 +75,7 @@ def effect(
         raise FormulaError('An effect is a dict of (from, to) pairs, such as {"arm": ("A", "B")}.')
     posterior.warn_past_data(times)
     compare, curves = np.divide if scale == "ratio" else np.subtract, {}
-    for key, members in _members(groups):
+    for key, members in group_members(groups):
         before, after = (
             _curves(posterior, members, {name: pair[k] for name, pair in changes.items()}, times)
             for k in (0, 1)
@@ -80,14 +83,6 @@ def effect(
         with np.errstate(all="ignore"):
             curves[key] = {label: compare(after[label], before[label]) for label in before}
     return _report(curves, list(groups), times, prob, draws)
-
-
-def _members(groups: pd.DataFrame) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
-    if groups.columns.empty:
-        yield (), np.arange(len(groups))
-        return
-    for key, members in groups.reset_index(drop=True).groupby(list(groups)):
-        yield key, members.index.to_numpy()
 
 
 def _report(

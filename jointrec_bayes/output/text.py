@@ -7,6 +7,7 @@ import pandas as pd
 
 from jointrec_bayes.errors import counted
 from jointrec_bayes.output.storage import Result
+from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
 from jointrec_bayes.spec.specification import Specification
 
@@ -21,7 +22,26 @@ def model_facts(spec: Specification) -> Facts:
 
 def fit_facts(result: Result) -> Facts:
     """Describe the model, the data and how far the draws can be trusted."""
-    spec, cohort = result.posterior.blueprint.spec, result.posterior.cohort
+    blueprint = result.posterior.blueprint
+    knots = [
+        (
+            f"{p.part.name} knots",
+            f"{', '.join(f'{k:.3g}' for k in p.baseline.knots)}; see baseline()",
+        )
+        for p in blueprint.processes
+        if p.roughness is not None
+    ]
+    return [
+        *model_facts(blueprint.spec),
+        *knots,
+        *data_facts(result.posterior),
+        *_sampling_facts(result),
+    ]
+
+
+def data_facts(posterior: Posterior) -> Facts:
+    """Count the subjects, measurements, events and person-time, and say what was left out."""
+    spec, cohort = posterior.blueprint.spec, posterior.cohort
     measured = [
         f"{counted(int(np.sum(~np.isnan(values))), 'measurement')} of {name}"
         for name, values in cohort.visits.values.items()
@@ -32,16 +52,7 @@ def fit_facts(result: Result) -> Facts:
     follow_up = np.sum(cohort.rows.stop - cohort.rows.start)
     person_time = f"person-time {follow_up:,.1f}{f' {spec.time_unit}' if spec.time_unit else ''}"
     data = ", ".join([counted(len(cohort), "subject"), *measured, *events, person_time])
-    left_out = [("left out", note) for note in cohort.notes]
-    knots = [
-        (
-            f"{p.part.name} knots",
-            f"{', '.join(f'{knot:.3g}' for knot in p.baseline.knots)}; see baseline()",
-        )
-        for p in result.posterior.blueprint.processes
-        if p.roughness is not None
-    ]
-    return [*model_facts(spec), *knots, ("data", data), *left_out, *_sampling_facts(result)]
+    return [("data", data), *(("left out", note) for note in cohort.notes)]
 
 
 def as_text(title: str, facts: Facts, table: pd.DataFrame | None = None) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from jointrec_bayes.design.layout import Layout
+from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.errors import DataError, listed
 
 
@@ -27,6 +28,19 @@ def as_tree(
     groups |= {"prior": groups["posterior"]} if prior_only else {}
     groups |= {} if statistics is None else {"sample_stats": statistics}
     return xr.DataTree.from_dict(groups)
+
+
+def log_prior(layout: Layout, priors: PriorSet, draws: np.ndarray) -> xr.Dataset:
+    """Give each prior's log density at the draws, up to a constant.
+
+    A baseline's bends are left out: their prior is a layer of the model, whose own prior is that
+    of `log_rate_sd`, and power scaling should leave it alone.
+    """
+    quantities, densities = draws @ priors.matrix.T, np.zeros(draws.shape)
+    for k, slot in enumerate(priors.slots):
+        if slot.prior is not None:
+            densities[..., k] = slot.prior.uncut().logpdf(quantities[..., k])
+    return labelled(layout, densities)
 
 
 def draws_of(layout: Layout, tree: xr.DataTree) -> np.ndarray:

@@ -26,7 +26,8 @@ def tails(prob: float) -> list[float]:
 
 def read_times(times: object, name: str = "times") -> np.ndarray:
     """Read one time or several, keeping their order."""
-    values = np.atleast_1d(np.asarray(times))
+    is_flat = not isinstance(times, list | tuple) or all(np.ndim(each) == 0 for each in times)
+    values = np.atleast_1d(np.asarray(times if is_flat else None))
     if (
         values.ndim != 1
         or not values.size

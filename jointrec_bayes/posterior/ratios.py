@@ -69,7 +69,7 @@ def contrast(
     logs = log_ratio(posterior, process, stated)
     moved = {name: change for name, change in stated.items() if change.before != change.after}
     links = {column.link.label: column.link for column in process.columns if column.link}
-    units = {name: _unit(spec, links[name]) if name in links else "" for name in moved}
+    units = {name: link_unit(spec, links[name]) if name in links else "" for name in moved}
     words = [
         f"{name} {c.after:+g} {units[name]}"
         if c.relative
@@ -149,7 +149,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
             )
             note = " ".join(filter(None, [*direction, *notes]))
             yield Ratio(
-                name, column.label, quantity, logs * size, step, _unit(spec, link), held, note
+                name, column.label, quantity, logs * size, step, link_unit(spec, link), held, note
             )
     for variable in dict.fromkeys(curved):
         yield from _across_quartiles(posterior, process, grid, weights, variable)
@@ -210,7 +210,9 @@ def _across_quartiles(
         )
         stated = read_changes(posterior, process, {term: change}, at)
         is_link = term in links
-        unit = _unit(spec, links[term]) if is_link else f"{term} from {change[0]} to {change[1]}"
+        unit = (
+            link_unit(spec, links[term]) if is_link else f"{term} from {change[0]} to {change[1]}"
+        )
         size = (
             change
             if is_link
@@ -243,7 +245,8 @@ def _feature_sd(posterior: Posterior, grid: Grid, weights: np.ndarray, link: Lin
     return np.sqrt(np.maximum(variance, 0))
 
 
-def _unit(spec: Specification, link: Link) -> str:
+def link_unit(spec: Specification, link: Link) -> str:
+    """Name the units of a link's feature."""
     marker = next(marker for marker in spec.markers if marker.name == link.marker)
     unit, time_unit = (
         marker.unit or f"units of {marker.name}",

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.groups import constant_columns, read_groups
+from jointrec_bayes.data.groups import constant_columns, group_members, read_groups
 from jointrec_bayes.data.reading import has_ended, read_cohort
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import FormulaError, listing_keywords
 from jointrec_bayes.fit import Fit
-from jointrec_bayes.forecasting.population import _members
 from jointrec_bayes.model import JointModel
 from jointrec_bayes.posterior.estimates import read_times, tails, tidy
 from jointrec_bayes.spec.formula import read_formula
@@ -77,7 +76,7 @@ def mean_count(
         Table.of("events", events, spec.id).column(name)
     groups = read_groups(cohort, constant_columns(cohort, events), grouping)
     process, died, tables = spec.recurrent[0].name, has_ended(spec, cohort), []
-    for _, members in _members(groups):
+    for _, members in group_members(groups):
         group = cohort.select(members)
         steps = group.rows.stop[group.rows.events[process]]
         at = (

@@ -1,0 +1,149 @@
+"""The methods paragraph of a paper, written from the fit itself."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from jointrec_bayes.design.bases import Spline
+from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign
+from jointrec_bayes.errors import counted
+from jointrec_bayes.output.storage import Result
+from jointrec_bayes.output.tables import prior_table
+from jointrec_bayes.output.text import data_facts
+from jointrec_bayes.posterior.ratios import link_unit
+from jointrec_bayes.spec.parts import Recurrent
+
+_BASELINES = {
+    "constant": "constant",
+    "weibull": "Weibull",
+    "piecewise": "piecewise constant with a first-order random-walk prior on its log",
+    "spline": "a cubic B-spline on the log scale with a second-order penalty",
+}
+_ENTRIES = {
+    "as_observed": "Subjects were at risk from their entry, and the latent distribution describes "
+    "those who entered.",
+    "truncated": "Late entry was treated as left truncation: each subject's likelihood was divided "
+    "by the probability of surviving to entry, averaged over the latent effects.",
+}
+
+
+def paragraph(result: Result) -> str:
+    """Describe the data, the model, the priors, the sampler and how to read the ratios."""
+    blueprint = result.posterior.blueprint
+    facts = dict(data_facts(result.posterior))
+    notes = result.posterior.cohort.notes
+    sentences = [
+        f"We fitted a Bayesian {'joint ' * (len(blueprint.spec.parts) > 1)}model to {facts['data']}"
+        + (f" ({'; '.join(notes)})." if notes else "."),
+        *(_marker(marker) for marker in blueprint.markers),
+        *["The markers' random effects were jointly normal."] * (len(blueprint.markers) > 1),
+        *(sentence for process in blueprint.processes for sentence in _process(blueprint, process)),
+        *_knots(blueprint),
+        *([_ENTRIES[blueprint.spec.entry]] if blueprint.spec.entry else []),
+        *_priors(result),
+        *_sampling(result),
+        *_reading(blueprint),
+    ]
+    return " ".join(sentences)
+
+
+def _joined(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def _numbers(values: Sequence[float]) -> str:
+    return _joined([f"{value:.4g}" for value in values])
+
+
+def _marker(marker: MarkerDesign) -> str:
+    part = marker.part
+    unit = f" ({part.unit})" if part.unit else ""
+    return (
+        f"The marker {part.name}{unit} followed the mixed model {part.formula.strip()}, with normal "
+        "random effects and normal errors."
+    )
+
+
+def _process(blueprint: Blueprint, process: ProcessDesign) -> Iterator[str]:
+    part, baseline = process.part, process.baseline
+    index, terms = blueprint.processes.index(process), part.formula.partition("~")[2].strip()
+    rate = "intensity of the recurrent" if isinstance(part, Recurrent) else "hazard of the terminal"
+    yield f"The log {rate} event ({part.surv.status}) was linear in {terms}."
+    details = [f"Its baseline was {_BASELINES[baseline.kind]}"]
+    if process.roughness is not None:
+        details.append(f"with knots at {_numbers(baseline.knots)}")
+    details += ["on the time since the last event"] * part.on_gap_clock
+    details += [f"separately for each level of {part.strata}"] * bool(part.strata)
+    yield f"{', '.join(details)}."
+    for frailty in blueprint.layout.frailties:
+        if frailty.process == index:
+            mean = "mean 0 on the log scale" if frailty.kind == "lognormal" else "mean 1"
+            yield f"Each subject had a {frailty.kind} frailty with {mean}."
+        elif index in dict(frailty.loadings):
+            yield "It shared the log frailty, multiplied by an estimated loading."
+
+
+def _knots(blueprint: Blueprint) -> Iterator[str]:
+    for part, bases in blueprint.learnt.bases.items():
+        for label, basis in bases.items():
+            if isinstance(basis, Spline):
+                yield f"In {part}, {label} had knots at {_numbers(basis.knots)}."
+
+
+def _priors(result: Result) -> Iterator[str]:
+    if result.priors is None:
+        return
+    table = prior_table(result.posterior.blueprint.layout, result.priors)
+    names = np.where(table.applies_to == "itself", table.index.get_level_values("term"), "")
+    entries: dict[str, dict[str, None]] = {}
+    for ((part, term), row), name in zip(table.iterrows(), names, strict=True):
+        subject = name or (row.applies_to if "log_rate" in term else f"{term} ({row.applies_to})")
+        entries.setdefault(part, {})[f"{subject} ~ {row.prior}"] = None
+    kind = "weakly informative on the data's own scale"
+    yield f"Priors were {kind}{' unless stated otherwise' * (table.source == 'stated').any()}."
+    for part, listing in entries.items():
+        yield f"For {part}: {'; '.join(listing)}."
+
+
+def _sampling(result: Result) -> Iterator[str]:
+    versions = _joined([f"{name} {release}" for name, release in result.versions.items()])
+    if (report := result.diagnostics) is None:
+        yield f"The parameter values were supplied, not sampled here ({versions})."
+        return
+    chains, draws, _ = result.posterior.draws.shape
+    source = "prior alone" if result.posterior.prior_only else "posterior"
+    yield (
+        f"We sampled the {source} with the No-U-Turn sampler ({versions}): "
+        f"{counted(chains, 'chain')} of {draws:,} draws after {report.tune:,} warm-up draws, with "
+        f"target acceptance {report.target_accept} and seed {report.seed}."
+    )
+    if "time" in report.nodes:
+        rules = [f"{report.nodes['time']}-point Gauss-Legendre quadrature over each time segment"]
+        if "frailty" in report.nodes:
+            rules.append(
+                f"{report.nodes['frailty']}-point adaptive Gauss-Hermite quadrature over frailties"
+            )
+        yield f"Integrals were taken by {_joined(rules)}, and checked on finer nodes."
+    yield (
+        f"The largest R-hat was {report.r_hat:.3f} and the smallest effective sample size "
+        f"{report.ess:,.0f}, with {counted(report.divergences, 'divergence')}."
+    )
+    if report.problems:
+        yield "THE FIT DID NOT CONVERGE, so its results should not be reported."
+
+
+def _reading(blueprint: Blueprint) -> Iterator[str]:
+    links = dict.fromkeys(c.link for p in blueprint.processes for c in p.columns if c.link)
+    if links:
+        scales = [
+            f"per {link.per:g} {link_unit(blueprint.spec, link)} for {link.label}" for link in links
+        ]
+        yield (
+            "Links read the latent trajectory, not the measurements, and their ratios are "
+            f"{_joined(list(dict.fromkeys(scales)))}."
+        )
+    yield (
+        "Rate ratios are posterior medians with equal-tailed 95% intervals. They compare "
+        "instantaneous rates at one time, conditional on the other terms and any frailty, and are "
+        "associations, not causal effects."
+    )
