@@ -59,8 +59,8 @@ def _marker(marker: MarkerDesign) -> str:
     part = marker.part
     unit = f" ({part.unit})" if part.unit else ""
     return (
-        f"The marker {part.name}{unit} followed the mixed model {part.formula.strip()}, with normal "
-        "random effects and normal errors."
+        f"The marker {part.name}{unit} followed the mixed model {part.formula.strip()}, with "
+        "normal random effects and normal errors."
     )
 
 
@@ -100,7 +100,7 @@ def _priors(result: Result) -> Iterator[str]:
         subject = name or (row.applies_to if "log_rate" in term else f"{term} ({row.applies_to})")
         entries.setdefault(part, {})[f"{subject} ~ {row.prior}"] = None
     kind = "weakly informative on the data's own scale"
-    yield f"Priors were {kind}{' unless stated otherwise' * (table.source == 'stated').any()}."
+    yield f"Priors were {kind}{' unless stated otherwise' * any(table.source == 'stated')}."
     for part, listing in entries.items():
         yield f"For {part}: {'; '.join(listing)}."
 

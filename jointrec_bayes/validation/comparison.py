@@ -78,10 +78,8 @@ def compare(fits: Mapping[str, Fit], *, draws: int = 1000) -> pd.DataFrame:
             )
         thin = max(1, len(fit._posterior.flat) // draws)
         values = fit.log_likelihood(thin=thin).drop_vars("error").sel(id=ids.to_numpy())
-        posterior = fit.idata["posterior"].to_dataset().isel(draw=slice(None, None, thin))
-        tree = xr.DataTree.from_dict(
-            {"posterior": posterior, "log_likelihood": values.to_dataset()}
-        )
+        kept = fit.idata["posterior"].to_dataset().isel(draw=slice(None, None, thin))
+        tree = xr.DataTree.from_dict({"posterior": kept, "log_likelihood": values.to_dataset()})
         with warnings.catch_warnings(
             action="ignore", category=UserWarning
         ):  # Said below, with ids.
@@ -112,7 +110,8 @@ def compare(fits: Mapping[str, Fit], *, draws: int = 1000) -> pd.DataFrame:
 
 
 def _link_ratios(fit: Fit) -> dict[str, Any]:
-    posterior, columns = fit._posterior, {}
+    posterior = fit._posterior
+    columns: dict[str, Any] = {}
     for process in posterior.blueprint.processes:
         for column, position in zip(process.columns, process.coefficients, strict=True):
             if column.link and all(

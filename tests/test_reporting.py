@@ -1,0 +1,98 @@
+"""ArviZ's own functions work on a fit, and `methods` describes the fit that it comes from."""
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from cohorts import MARKER, RECURRENT, TERMINAL, Truth
+from scipy import stats
+
+import jointrec_bayes as jr
+
+# ArviZ itself calls xarray by names that are on their way out.
+pytestmark = pytest.mark.filterwarnings("ignore:Data(set|Tree).* is deprecated:FutureWarning")
+
+
+@pytest.fixture(autouse=True)
+def _without_windows():
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
+
+
+def labels(collection):
+    figure = collection.get_viz("figure")
+    return " ".join(text.get_text() for text in figure.findobj(plt.Text))
+
+
+@pytest.mark.parametrize("plot", [az.plot_trace, az.plot_forest])
+def test_arviz_plots_show_the_terms_and_no_subjects(plain_fit, plot):
+    shown = labels(plot(plain_fit.idata))
+    assert "slope(y)" in shown
+    assert "scores" not in shown
+
+
+def test_pair_and_energy_plots(plain_fit):
+    links = {"recurrent_term": ["value(y)", "slope(y)"]}
+    assert "value(y)" in labels(
+        az.plot_pair(plain_fit.idata, var_names=["recurrent"], coords=links)
+    )
+    assert "BFMI" in labels(az.plot_energy(plain_fit.idata))
+
+
+def test_prior_draws_lie_beside_the_posterior(plain_tables, plain_fit):
+    prior = jr.JointModel(MARKER, RECURRENT).fit(
+        *plain_tables, prior_only=True, seed=1, progress=False
+    )
+    tree = plain_fit.idata.copy()
+    tree["prior"] = prior.idata["prior"]
+    assert "sigma" in labels(az.plot_prior_posterior(tree, var_names=["y"]))
+
+
+def test_loo_counts_subjects_and_power_scaling_finds_the_priors(plain_tables, plain_fit):
+    plain_fit.log_likelihood()
+    assert az.loo(plain_fit.idata).n_data_points == 150
+    densities = plain_fit.log_prior()
+    table = jr.JointModel(MARKER, RECURRENT).prior_table(*plain_tables)
+    draws = plain_fit.idata.posterior["recurrent"].sel(recurrent_term="slope(y)")
+    expected = stats.norm.logpdf(draws, 0, table.upper["recurrent", "slope(y)"] / 1.959964)
+    np.testing.assert_allclose(
+        densities["recurrent"].sel(recurrent_term="slope(y)"), expected, 1e-5
+    )
+    sensitivity = az.psense_summary(plain_fit.idata, var_names=["y"])
+    assert (sensitivity["prior"] < 0.05).all()
+    assert (sensitivity["likelihood"] > 0.05).all()
+
+
+def test_methods_states_what_was_done(plain_tables, plain_fit, tmp_path):
+    text, events = plain_fit.methods(), plain_tables[1]
+    median_knot = np.median(events.stop[events.event == 1])
+    for fact in (
+        "150 subjects",
+        MARKER,
+        f"{median_knot:.4g}",
+        "lognormal frailty",
+        "frailty_sd ~ HalfNormal(sigma=1)",
+        "4 chains of 1,000 draws",
+        f"jointrec-bayes {jr.__version__}",
+        f"R-hat was {plain_fit.diagnostics.r_hat:.3f}",
+        "associations, not causal effects",
+    ):
+        assert fact in text
+    plain_fit.save(tmp_path / "fit.nc")
+    assert jr.load(tmp_path / "fit.nc").methods() == text
+
+
+def test_methods_follows_the_options(plain_tables):
+    model = jr.JointModel(
+        jr.Marker(MARKER, unit="mg/L"),
+        jr.Recurrent(
+            RECURRENT.replace("value(y)", "value(y, per=10)"), baseline="weibull", clock="gap"
+        ),
+        jr.Terminal(TERMINAL, baseline="constant"),
+        entry="truncated",
+    )
+    text = model.given(*plain_tables, Truth(death_rate=0.1).parameters()).methods()
+    for fact in ("Weibull", "since the last event", "per 10 mg/L", "loading", "left truncation"):
+        assert fact in text
+    assert "No-U-Turn" not in text
