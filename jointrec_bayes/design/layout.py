@@ -73,12 +73,18 @@ class Layout:
         """Find a Weibull shape's log in the extended vector."""
         return len(self) + self.shapes.index(shape)
 
-    def correlation(self, theta: np.ndarray) -> np.ndarray:
-        """Fill in the lower triangle of the random effects' correlation matrix."""
-        matrix = np.eye(len(self.sds))
+    @property
+    def correlation_positions(self) -> np.ndarray:
+        """The position of each entry of the correlation matrix; 0, which none has, where fixed."""
+        positions = np.zeros((len(self.sds),) * 2, dtype=int)
         for row, column, k in self.correlations:
-            matrix[row, column] = theta[k]
-        return matrix
+            positions[row, column] = positions[column, row] = k
+        return positions
+
+    def correlation(self, theta: np.ndarray) -> np.ndarray:
+        """Fill in the random effects' correlation matrix."""
+        positions = self.correlation_positions
+        return theta[positions] * (positions > 0) + np.eye(len(positions))
 
     def positions(self, part: str) -> list[int]:
         """List one part's parameters."""

@@ -1,7 +1,9 @@
 """Turn the PyMC model's log density and gradient into one function that Numba can compile."""
 
+import gc
+import inspect
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -13,11 +15,18 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import FunctionGraph, graph_replace
+from pytensor.graph.op import Op
 from pytensor.link.numba import cache
-from pytensor.link.numba.dispatch import numba_funcify
-from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_default_op_cache_key
-from pytensor.tensor.elemwise import CAReduce
+from pytensor.link.numba.dispatch import numba_typify
+from pytensor.link.numba.dispatch.basic import (
+    numba_funcify_ensure_cache,
+    numba_njit,
+    register_funcify_default_op_cache_key,
+)
+from pytensor.link.utils import fgraph_to_python
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.rewriting.fused_elemwise import FusedElemwise
+from pytensor.tensor.rewriting.scalarize import ScalarizedElemwise
 from pytensor.tensor.subtensor import Subtensor
 
 from jointrec_bayes.graph.model import VECTORISED, declare
@@ -53,11 +62,35 @@ def density_function(target: Target, folder: Path) -> Iterator[Callable[..., Any
     mode = pytensor.compile.get_mode("NUMBA").including(
         "local_remove_check_parameter", "local_remove_all_assert"
     )
-    with patch.object(cache, "NUMBA_CACHE_PATH", folder):
+    with patch.object(cache, "NUMBA_CACHE_PATH", folder), _without_collection():
         rewritten = pytensor.function(
             [position, *data], outputs, mode.clone(linker="py"), on_unused_input="ignore"
         )
-        yield numba_funcify(_with_contiguous_views(rewritten.maker.fgraph))
+        graph = _with_contiguous_views(rewritten.maker.fgraph)
+        yield numba_njit(fgraph_to_python(graph, _operation, type_conversion_fn=numba_typify))
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Pause the garbage collector, which would take an eighth of the time to find little."""
+    with ExitStack() as stack:
+        if gc.isenabled():
+            stack.callback(gc.enable)
+        gc.disable()
+        yield
+
+
+def _operation(op: Op, **context: Any) -> Callable[..., Any]:
+    """Compile an operation with all of a loop's arithmetic inlined, so that it is vectorised.
+
+    The operations themselves stay calls: as one function, a graph takes far longer to optimise.
+    """
+    cached, _ = numba_funcify_ensure_cache(op, **context)
+    if isinstance(op, Elemwise | FusedElemwise | ScalarizedElemwise):
+        names = inspect.unwrap(cached).__globals__
+        loop = names["jitable_func"]
+        names["jitable_func"] = numba_njit(lambda *arrays: loop(*arrays), forceinline=True)
+    return cached
 
 
 class _Contiguous(ViewOp):

@@ -7,12 +7,13 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
 from jointrec_bayes.graph import elementary
+from jointrec_bayes.graph.elimination import whiten
 from jointrec_bayes.likelihood.events import Events
 from jointrec_bayes.likelihood.gaussian import Vector, dot
 from jointrec_bayes.likelihood.intensity import extend
-from jointrec_bayes.likelihood.markers import given_measurements
-from jointrec_bayes.likelihood.ops import Array, Ops
+from jointrec_bayes.likelihood.markers import FEW_EFFECTS, given_measurements
 from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.ops import Array, Ops
 
 
 def _ops(exp: Any, log: Any) -> Ops:
@@ -28,6 +29,7 @@ def _ops(exp: Any, log: Any) -> Ops:
         where=pt.where,
         concatenate=pt.concatenate,
         ones_like=pt.ones_like,
+        cholesky=pt.linalg.cholesky,
         held=disconnected_grad,
         sum_by=lambda values, subject, size: pt.zeros((*values.shape[:-1], size))[..., subject].inc(
             values
@@ -52,21 +54,28 @@ def declare(target: Target, xp: Ops) -> tuple[Array, Vector]:
         return theta, []
     extended = extend(xp, arrays.layout, theta)
     events = Events.of(xp, arrays, extended)
-    effects: Vector = []
-    if arrays.markers:
-        by_marker, log_likelihood = given_measurements(xp, arrays, extended)
-        pm.Potential("measurements", _total(log_likelihood, arrays.size))
-    if target.latent:
-        scores = [pm.Normal(f"scores_{k}", shape=(arrays.size,)) for k in range(target.latent)]
-        whitening = events.update(by_marker, by_marker.mean) if target.event_aware else by_marker
-        effects = whitening.at(scores)
-        if target.event_aware:
-            ratio = by_marker.log_density(xp, effects) - whitening.log_density(xp, whitening.mean)
-            pm.Potential("whitening", (ratio + 0.5 * dot(scores, scores)).sum())
+    effects = _declare_effects(target, events) if arrays.markers else []
     pm.Potential("events", _total(events.log_likelihood(effects), arrays.size))
     if arrays.late_entry is not None:
         pm.Potential("late_entry", -events.log_survival_to_entry().sum())
     return theta, effects
+
+
+def _declare_effects(target: Target, events: Events) -> Vector:
+    """Add the measurements' likelihood, and give the random effects at their whitened scores."""
+    xp, arrays = events.xp, events.arrays
+    scores = [pm.Normal(f"scores_{k}", shape=(arrays.size,)) for k in range(target.latent)]
+    if len(arrays.layout.sds) > FEW_EFFECTS:
+        effects, log_likelihood = whiten(xp, arrays, events.theta, scores)
+    else:
+        by_marker, log_likelihood = given_measurements(xp, arrays, events.theta)
+        whitening = events.update(by_marker, by_marker.mean) if target.event_aware else by_marker
+        effects = whitening.at(scores) if scores else []
+        if target.event_aware:
+            ratio = by_marker.log_density(xp, effects) - whitening.log_density(xp, whitening.mean)
+            pm.Potential("whitening", (ratio + 0.5 * dot(scores, scores)).sum())
+    pm.Potential("measurements", _total(log_likelihood, arrays.size))
+    return effects
 
 
 def _declare_parameters(target: Target) -> Array:

@@ -11,8 +11,7 @@ import numpy as np
 
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.priors import PriorSet
-from jointrec_bayes.likelihood.gaussian import Triangle, dot
-from jointrec_bayes.likelihood.ops import Array, Ops, pick
+from jointrec_bayes.ops import Array, Ops
 
 
 class Mapped(NamedTuple):
@@ -78,29 +77,22 @@ class Coordinates:
             log_jacobian += 0.5 * xp.log(variance).sum(axis=-1)
         if any(column for _, column, _ in self.layout.correlations):
             quantities, stretch = self._from_partial_correlations(xp, quantities)
-            log_jacobian += stretch[..., 0]
+            log_jacobian += stretch
         return Mapped(quantities @ self.unmix, quantities, log_jacobian)
 
     def _from_partial_correlations(self, xp: Ops, quantities: Array) -> tuple[Array, Array]:
         """Turn partial correlations, which are free in (-1, 1), into a valid correlation matrix."""
-        where = {(row, column): k for row, column, k in self.layout.correlations}
-        root: Triangle = []
-        changes, positions, log_jacobian = [], [], 0.0
-        for i in range(len(self.layout.sds)):
-            row, left = [], 1.0
-            for j in range(i):
-                if (i, j) not in where:
-                    row.append(0.0)
-                    continue
-                partial = pick(quantities, where[i, j])
-                row.append(partial * left)
-                changes.append(dot(row, root[j]) - partial)
-                positions.append(where[i, j])
-                log_jacobian = log_jacobian + xp.log(left * root[j][j])
-                left = left * xp.sqrt(1 - partial * partial)
-            root.append([*row, left])
-        placed = xp.concatenate(changes, axis=-1) @ np.eye(len(self.layout))[positions]
-        return quantities + placed, log_jacobian + 0 * changes[0]
+        positions = np.tril(self.layout.correlation_positions)
+        rows, columns = np.nonzero(positions)
+        partial, size = quantities[..., positions] * (positions > 0), len(positions)
+        # Each row of the Cholesky factor spends a share of the unit length that it has left.
+        log_left = 0.5 * xp.log1p(-partial * partial) @ np.triu(np.ones((size, size)), 1)
+        root = (partial + np.eye(size)) * xp.exp(log_left)
+        changes = (root @ root.mT - partial)[..., rows, columns]
+        log_jacobian = (log_left[..., rows, columns] + log_left[..., columns, columns]).sum(axis=-1)
+        return quantities + changes @ np.eye(len(self.layout))[
+            positions[rows, columns]
+        ], log_jacobian
 
 
 def first_coordinates(layout: Layout, priors: PriorSet) -> Coordinates:

@@ -14,7 +14,7 @@ from jointrec_bayes.likelihood.gaussian import (
 )
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
-from jointrec_bayes.likelihood.ops import Array, Ops, pick
+from jointrec_bayes.ops import Array, Ops, pick
 
 
 @dataclass(frozen=True)

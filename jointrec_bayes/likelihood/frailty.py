@@ -7,7 +7,7 @@ import numpy as np
 
 from jointrec_bayes.design.layout import Frailty
 from jointrec_bayes.design.quadrature import NormalRule
-from jointrec_bayes.likelihood.ops import Array, Ops, pick
+from jointrec_bayes.ops import Array, Ops, pick
 
 TINY = 1e-200
 

@@ -6,7 +6,7 @@ subjects. A few whole-array operations then replace one LAPACK call for each sub
 
 from dataclasses import dataclass
 
-from jointrec_bayes.likelihood.ops import Array, Ops
+from jointrec_bayes.ops import Array, Ops
 
 type Vector = list[Array]
 type Triangle = list[list[Array]]

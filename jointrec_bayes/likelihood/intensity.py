@@ -6,7 +6,7 @@ from jointrec_bayes.design.arrays import Exposure
 from jointrec_bayes.design.layout import ONE, Layout
 from jointrec_bayes.design.predictor import Block, Predictor
 from jointrec_bayes.likelihood.gaussian import Vector
-from jointrec_bayes.likelihood.ops import Array, Ops
+from jointrec_bayes.ops import Array, Ops
 
 
 def extend(xp: Ops, layout: Layout, theta: Array) -> Array:

@@ -1,5 +1,7 @@
 """The random effects before any event is seen, and the likelihood of the measurements."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from jointrec_bayes.design.arrays import CohortArrays
@@ -14,20 +16,63 @@ from jointrec_bayes.likelihood.gaussian import (
     solve_lower,
     solve_upper,
 )
-from jointrec_bayes.likelihood.ops import Array, Ops, pick
+from jointrec_bayes.ops import Array, Ops, pick
+
+FEW_EFFECTS = 2
+"""Up to this many random effects, a graph is fastest and smallest written entry by entry."""
+
+_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class Evidence(NamedTuple):
+    """The measurements' log likelihood as `at_zero` + `pull`'b - b'`precision` b / 2."""
+
+    at_zero: Array
+    pull: dict[int, Array]
+    precision: dict[tuple[int, int], Array]
+
+
+def covariance_root(xp: Ops, layout: Layout, theta: Array) -> Array:
+    """Factor the random effects' covariance as D = L L', with shape (..., effects, effects)."""
+    positions = layout.correlation_positions
+    correlation = theta[..., positions] * (positions > 0) + np.eye(len(positions))
+    return theta[..., layout.sds, None] * xp.cholesky(correlation)
 
 
 def effects_root(xp: Ops, layout: Layout, theta: Array) -> Triangle:
-    """Factor the random effects' covariance as D = L L'."""
+    """Give the entries of `covariance_root`, shaped to broadcast over subjects."""
+    if (size := len(layout.sds)) > FEW_EFFECTS:
+        root = covariance_root(xp, layout, theta)
+        return [[root[..., i, j, None] for j in range(i + 1)] for i in range(size)]
     stated = {(row, column): pick(theta, k) for row, column, k in layout.correlations}
     sds = [pick(theta, k) for k in layout.sds]
-    correlation = [[*(stated.get((i, j), 0.0) for j in range(i)), 1.0] for i in range(len(sds))]
+    correlation = [[*(stated.get((i, j), 0.0) for j in range(i)), 1.0] for i in range(size)]
     return [[sd * x for x in row] for sd, row in zip(sds, cholesky(xp, correlation), strict=True)]
 
 
 def effects_from_prior(root: Triangle, scores: Vector) -> Vector:
     """Map standard normal scores to N(0, D)."""
     return [dot(row, scores) for row in root]
+
+
+def evidence(xp: Ops, arrays: CohortArrays, theta: Array) -> Evidence:
+    """Weigh each marker's sums by 1 / sigma^2. With r = y - X beta, the pull is Z'r."""
+    at_zero, pull = 0.0, {}
+    precision: dict[tuple[int, int], Array] = {}
+    for marker in arrays.markers:
+        weights = theta[..., marker.positions] - marker.centre
+        pairs = weights[..., :, None] * weights[..., None, :]
+        squares = pairs.reshape((*weights.shape[:-1], -1)) @ marker.rr
+        sigma = pick(theta, marker.sigma)
+        sharpness = 1 / (sigma * sigma)
+        constant = marker.count * (xp.log(sigma) + _LOG_ROOT_2PI)
+        at_zero = at_zero - 0.5 * sharpness * squares - constant
+        for i, zr, zz in zip(marker.effects, marker.zr, marker.zz, strict=True):
+            pull[i] = sharpness * (weights @ zr)
+            precision |= {
+                (i, j): sharpness * each for j, each in zip(marker.effects, zz, strict=False)
+            }
+    return Evidence(at_zero, pull, precision)
 
 
 def given_measurements(xp: Ops, arrays: CohortArrays, theta: Array) -> tuple[Gaussian, Array]:
@@ -37,31 +82,21 @@ def given_measurements(xp: Ops, arrays: CohortArrays, theta: Array) -> tuple[Gau
     :math:`N(P^{-1}Z'r/\sigma^2, P^{-1})`, and the log likelihood is that of r at b = 0, plus
     :math:`|L^{-1}Z'r/\sigma^2|^2/2 - \log\det L - \log\det D/2`.
     """
-    prior_root = effects_root(xp, arrays.layout, theta)
+    prior_root, seen = effects_root(xp, arrays.layout, theta), evidence(xp, arrays, theta)
     size = len(prior_root)
     inverse = [
         solve_lower([row[j:] for row in prior_root[j:]], [1.0] + [0.0] * (size - j - 1))
         for j in range(size)
     ]
-    precision = [[dot(inverse[i], inverse[j][i - j :]) for j in range(i + 1)] for i in range(size)]
-    pull: Vector = []
-    log_likelihood = -log_determinant(xp, prior_root)
-    for marker in arrays.markers:
-        weights = theta[..., marker.positions] - marker.centre
-        pairs = weights[..., :, None] * weights[..., None, :]
-        squares = pairs.reshape((*weights.shape[:-1], -1)) @ marker.rr
-        sigma = pick(theta, marker.sigma)
-        sharpness = 1 / (sigma * sigma)
-        constant = marker.count * (xp.log(sigma) + _LOG_ROOT_2PI)
-        log_likelihood = log_likelihood - 0.5 * sharpness * squares - constant
-        for i, zr, zz in zip(marker.effects, marker.zr, marker.zz, strict=True):
-            pull.append(sharpness * (weights @ zr))
-            for j, products in zip(marker.effects, zz, strict=False):
-                precision[i][j] = precision[i][j] + sharpness * products
+    precision = [
+        [
+            dot(inverse[i], inverse[j][i - j :]) + seen.precision.get((i, j), 0.0)
+            for j in range(i + 1)
+        ]
+        for i in range(size)
+    ]
     root = cholesky(xp, precision)
-    scores = solve_lower(root, pull)
-    log_likelihood = log_likelihood + 0.5 * dot(scores, scores) - log_determinant(xp, root)
+    scores = solve_lower(root, [seen.pull.get(i, 0.0) for i in range(size)])
+    volume = log_determinant(xp, root) + log_determinant(xp, prior_root)
+    log_likelihood = seen.at_zero + 0.5 * dot(scores, scores) - volume
     return Gaussian(solve_upper(root, scores), precision, root), log_likelihood
-
-
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)

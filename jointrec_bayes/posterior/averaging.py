@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.likelihood.intensity import extend
-from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.posterior.conditioning import (
     EFFORTS,
     Conditioner,

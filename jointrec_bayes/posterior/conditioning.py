@@ -22,7 +22,7 @@ from jointrec_bayes.likelihood.frailty import FrailtyPosterior
 from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
-from jointrec_bayes.likelihood.ops import NUMPY, pick
+from jointrec_bayes.ops import NUMPY, pick
 from jointrec_bayes.posterior.state import Posterior
 
 

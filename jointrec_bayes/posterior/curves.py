@@ -12,7 +12,7 @@ from jointrec_bayes.design.predictor import Grid, baseline_terms, collect
 from jointrec_bayes.design.segments import moments
 from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.likelihood.intensity import Linear, extend
-from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.posterior.averaging import Evaluator, Weighted, report, weighted_draws
 from jointrec_bayes.posterior.conditioning import Latent
 from jointrec_bayes.posterior.estimates import (

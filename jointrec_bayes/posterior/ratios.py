@@ -14,7 +14,7 @@ from jointrec_bayes.errors import IdentifiabilityWarning, warn
 from jointrec_bayes.likelihood.gaussian import dot
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_root
-from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.posterior.contrasts import (
     Change,
     inputs_of,

@@ -48,8 +48,8 @@ def callback(size, position, gradient, log_density, data):
     return 0 if are_finite else 3
 """
 _SHAPES = {1: "(table[{0}, 1],)", 2: "(table[{0}, 1], table[{0}, 2])"}
-# Inlined, and with no test for division by zero, the loops over subjects run on vector units.
-_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy", "forceinline": True}
+# A test for division by zero would keep the loops over subjects off the vector units.
+_OPTIONS: dict[str, Any] = {"cache": True, "error_model": "numpy"}
 _LOADED: dict[str, CFunc] = {}
 
 
@@ -85,7 +85,9 @@ def _load_or_compile(target: Target, module: ModuleType) -> CFunc:
     except TypingError:  # Numba has no code for it on disk, and `graph` is not yet defined.
         from jointrec_bayes.graph.compiling import density_function
 
-    with density_function(target, _folder("operations", ["graph/elementary.py"])) as graph:
+    with density_function(
+        target, _folder("operations", ["graph/elementary.py", "graph/compiling.py"])
+    ) as graph:
         vars(module)["graph"] = graph
         return numba.cfunc(_SIGNATURE, **_OPTIONS)(module.callback)
 
@@ -94,7 +96,7 @@ def _callback_module(structure: str, arrays: list[np.ndarray]) -> ModuleType:
     """Write the callback to a file named for the structure, beside which Numba keeps its code."""
     name = f"density_{hashlib.sha256(structure.encode()).hexdigest()[:32]}"
     path = (
-        _folder("densities", ["graph/*.py", "likelihood/*.py", "sampling/density.py"])
+        _folder("densities", ["graph/*.py", "likelihood/*.py", "ops.py", "sampling/density.py"])
         / f"{name}.py"
     )
     if not path.exists():

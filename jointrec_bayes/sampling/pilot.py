@@ -12,8 +12,8 @@ from scipy.linalg import block_diag
 
 from jointrec_bayes.errors import DataError
 from jointrec_bayes.likelihood.coordinates import Coordinates
-from jointrec_bayes.likelihood.ops import NUMPY
 from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.sampling.density import bind
 
 _NEWTON_STEPS = 60

@@ -16,8 +16,9 @@ from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.quadrature import Resolution
 from jointrec_bayes.errors import require_count
 from jointrec_bayes.likelihood.coordinates import first_coordinates
-from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.likelihood.markers import FEW_EFFECTS
 from jointrec_bayes.likelihood.target import Target, prior_families
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.sampling.density import bind
 from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, worst_mixing
 from jointrec_bayes.sampling.nuts import Settings, run_nuts
@@ -71,8 +72,8 @@ def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) 
 
 
 def _linked_events(blueprint: Blueprint, cohort: Cohort | None) -> float:
-    """Count the events a subject that bear on the random effects."""
-    if cohort is None or not blueprint.has_links:
+    """Count the events a subject against which the random effects could be whitened."""
+    if cohort is None or not blueprint.has_links or len(blueprint.layout.sds) > FEW_EFFECTS:
         return 0.0
     return sum(cohort.count(p.name).mean() for p in blueprint.spec.processes if p.parsed.links)
 

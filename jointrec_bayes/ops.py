@@ -1,6 +1,6 @@
 """The few operations in which NumPy and PyTensor differ.
 
-Throughout this folder, `theta` has shape (..., parameters), an array over subjects has shape
+Wherever these are used, `theta` has shape (..., parameters), an array over subjects has shape
 (..., subjects), and one over time nodes has shape (..., nodes, segments). In the PyMC graph there
 are no leading axes; in predictions they are latent points and parameter draws.
 """
@@ -31,6 +31,7 @@ class Ops:
     where: Callable[..., Array]
     concatenate: Callable[..., Array]
     ones_like: Callable[..., Array]
+    cholesky: Callable[[Array], Array]
     held: Callable[[Array], Array]
     sum_by: Callable[[Array, Array, int], Array]
 
@@ -54,6 +55,7 @@ NUMPY = Ops(
     where=np.where,
     concatenate=np.concatenate,
     ones_like=np.ones_like,
+    cholesky=np.linalg.cholesky,
     held=lambda x: x,
     sum_by=_sum_by,
 )
