@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from jointrec_bayes.checks import battery
+from jointrec_bayes.checks.findings import Findings
+from jointrec_bayes.checks.residuals import residuals
 from jointrec_bayes.data.groups import read_groups
 from jointrec_bayes.errors import (
     ConvergenceWarning,
@@ -395,6 +398,48 @@ class Fit:
         )
         self.idata["log_prior"] = densities
         return densities
+
+    def residuals(
+        self,
+        kind: Literal["marker", "martingale", "martingale_over_time", "gaps"] | None = None,
+        part: str | None = None,
+    ) -> pd.DataFrame:
+        r"""Give residuals at the posterior medians, with b and u given each subject's data.
+
+        .. math:: r_{ij} = \frac{y_{ij} - E\,m_i(t_{ij})}{\sqrt{\sigma^2 - V m_i(t_{ij})}}, \qquad
+                  M_i(t) = N_i(t) - E \int_0^t \lambda_i
+
+        Parameters
+        ----------
+        kind : {"marker", "martingale", "martingale_over_time", "gaps"}, optional
+            ``marker`` is r, of variance 1, with ``observed`` and ``fitted``. ``martingale`` is M
+            for each ``id``, and ``martingale_over_time`` the cohort's total at each ``time``, both
+            with ``observed`` and ``expected``. ``gaps`` integrates the intensity from one event to
+            the next at one draw of b and u, so they are unit exponentials, the last ``censored``.
+            By default, all four in one table with a ``kind`` column.
+        part : str, optional
+            By default, every part that has such residuals.
+        """
+        return residuals(self._posterior, kind, part)
+
+    def check(self, by: Any = None, seed: int | None = 0) -> Findings:
+        """Check the sampling, the fit of each part, the visits, the priors and identifiability.
+
+        Parameters
+        ----------
+        by : str, list of str or pandas.Series, optional
+            Groups whose counts to check, as in `population`. They need not be in the model.
+        seed : int, optional
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a finding: ``check``, ``part``, a ``measure`` as ``seen`` and as ``expected``,
+            ``p``, ``flag``, and the ``advice`` to follow if it is flagged. Where there is no ``p``,
+            ``expected`` is a limit. Its ``plot()`` draws each statistic against its replicates.
+        """
+        groups = read_groups(self._posterior.cohort, self._result.others, by)
+        return battery.check(self._result, groups, np.random.default_rng(read_seed(seed)))
 
     def methods(self) -> str:
         """Write the methods paragraph of a paper: model, priors, knots, sampler and versions."""

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.checks.estimability import check_estimable
+from jointrec_bayes.checks.identifiability import warn_if_weak
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.groups import constant_columns
 from jointrec_bayes.data.reading import read_cohort
@@ -128,6 +129,9 @@ class JointModel:
         -----
         ConvergenceWarning
             If a check still fails. The fit then says so wherever it is printed.
+        IdentifiabilityWarning
+            If links are all but collinear, the data add little to a link's default prior, or a
+            linked slope barely varies between subjects.
         """
         from jointrec_bayes.sampling import procedure  # Only sampling waits for PyMC and nutpie.
 
@@ -147,6 +151,7 @@ class JointModel:
         idata = as_tree(blueprint.layout, sampled, statistics, prior_only)
         others = constant_columns(cohort, visits, events)
         result = Result(posterior, idata, priors, diagnostics, installed_versions(), others)
+        warn_if_weak(posterior, priors)
         return warn_unless_converged(Fit(result))
 
     def given(

@@ -1,0 +1,118 @@
+"""What was seen beside what the model expects, for each measurement and each stretch of time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.checks.conditioned import Conditioned
+from jointrec_bayes.data.cohort import expand, latest
+from jointrec_bayes.design.arrays import lay_nodes, measurements
+from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
+from jointrec_bayes.design.learning import measured_places
+from jointrec_bayes.design.predictor import Grid
+from jointrec_bayes.design.segments import Segments, event_moments, exposure
+from jointrec_bayes.likelihood.gaussian import solve_lower
+from jointrec_bayes.likelihood.intensity import Hazard, Linear
+from jointrec_bayes.likelihood.markers import effects_root
+from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.spec.factors import Link
+
+_NODES = 10
+
+
+def normal_residuals(
+    marker: MarkerDesign, theta: np.ndarray, observed: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """Map measurements and their latent means to residuals that the model says are N(0, 1)."""
+    return (observed - means) / theta[marker.sigma]
+
+
+def marker_ledger(some: Conditioned, marker: MarkerDesign) -> pd.DataFrame:
+    """Give each measurement, its fitted value, and the moments of its normal residual."""
+    measured = measurements(some.blueprint, some.cohort, marker)
+    visit = measured_places(some.cohort, marker.part)[0].visit
+    subject, observed = measured.subject, some.cohort.visits.values[marker.part.name][visit]
+    means = observed - measured.y + some.theta[list(marker.beta)] @ measured.x
+    for k, z in zip(marker.effects, measured.z, strict=True):
+        means = means + some.latent.effects[k][..., subject] * z
+    residuals = normal_residuals(marker, some.theta, observed, means)
+    fitted = some.average(means, subject)
+    return _moments(some, residuals, subject).assign(
+        time=measured.time, observed=observed, fitted=fitted
+    )
+
+
+def effects_ledger(some: Conditioned, marker: MarkerDesign) -> pd.DataFrame:
+    """Give the moments of each subject's whitened random effects, named by ``term``."""
+    root = effects_root(NUMPY, some.blueprint.layout, some.theta)
+    whitened, everyone = solve_lower(root, some.latent.effects), np.arange(len(some.cohort))
+    return pd.concat(
+        _moments(some, whitened[k], everyone).assign(term=column.label)
+        for k, column in zip(marker.effects, marker.random, strict=True)
+    )
+
+
+def moving_links(process: ProcessDesign) -> list[Link]:
+    """List the features of a trajectory that a process reads, once each."""
+    links = process.part.parsed.links
+    return list({link.label: link for link in links if link.kind != "shared"}.values())
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def event_ledger(some: Conditioned, k: int, cuts: np.ndarray, links: list[Link]) -> pd.DataFrame:
+    """List process `k`'s events, and its time at risk cut at those events and at `cuts`.
+
+    A row ends at ``time``, after ``earlier`` events. Its ``mass`` is 1 if it ``is_event``, and
+    else the integral of the intensity. The other columns weight that mass by time (``t``), and by
+    each link's feature, its square, and its product with time.
+    """
+    blueprint, cohort, latent = some.blueprint, some.cohort, some.latent
+    process = blueprint.processes[k]
+    events = event_moments(cohort, process.part)
+    spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
+    # Under truncation the hazard runs from 0, but nobody could be seen to die before entry.
+    spans = replace(spans, start=np.maximum(spans.start, cohort.entry[spans.subject]))
+    spans = spans.take(spans.start < spans.stop).cut_subjects(events.subject, events.stop)
+    which, cut = expand(np.full(len(spans), len(cuts)))
+    spans = blueprint.cut_at_knots(process, spans.cut(which, cuts[cut]), degree=1)
+
+    ledgers = []
+    if len(events):
+        ledger = _weighted(some, events, events.stop[None], np.ones((1, len(events))), links)
+        ledgers.append(ledger.assign(is_event=True, earlier=expand(np.bincount(events.subject))[1]))
+    if len(spans):
+        at_risk = lay_nodes(blueprint, cohort, process, spans, _NODES, some.theta)
+        frailty = np.broadcast_to(latent.frailty_of(k), latent.weights.shape)
+        masses = Hazard.of(NUMPY, at_risk, latent.theta, len(cohort)).masses(latent.effects)
+        masses = masses * np.exp(frailty)[..., None, spans.subject]
+        times = spans.nodes(_NODES, process.grading(some.theta))[0]
+        last = latest(events.subject, events.stop, spans.subject, spans.start, inclusive=True)
+        earlier = np.where(last < 0, 0, last + 1 - np.searchsorted(events.subject, spans.subject))
+        ledger = _weighted(some, spans, times, masses, links)
+        ledgers.append(ledger.assign(is_event=False, earlier=earlier))
+    return pd.concat(ledgers) if ledgers else pd.DataFrame()
+
+
+def _weighted(
+    some: Conditioned, spans: Segments, times: np.ndarray, masses: np.ndarray, links: list[Link]
+) -> pd.DataFrame:
+    def total(values: np.ndarray) -> np.ndarray:
+        return some.average(values.sum(axis=-2), spans.subject)
+
+    columns = {"mass": total(masses), "t": total(masses * times)}
+    grid = Grid(some.blueprint, some.cohort, spans, times)
+    for link in links:
+        linear = Linear.of(grid.predictor(grid.feature(link)), some.latent.theta, times)
+        feature = linear.at(some.latent.effects)
+        first = masses * feature
+        columns[link.label] = total(first)
+        columns[f"{link.label}^2"] = total(first * feature)
+        columns[f"{link.label} t"] = total(first * times)
+    return pd.DataFrame({"subject": some.positions[spans.subject], "time": spans.stop, **columns})
+
+
+def _moments(some: Conditioned, normal: np.ndarray, subject: np.ndarray) -> pd.DataFrame:
+    moments = {"first": normal, "second": normal**2, "size": np.abs(normal), "above": normal > 0}
+    averages = {name: some.average(values, subject) for name, values in moments.items()}
+    return pd.DataFrame({"subject": some.positions[subject], **averages})
