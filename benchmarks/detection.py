@@ -30,7 +30,7 @@ def fitted(fault: str | None, size: int, seed: int, deaths: bool = False) -> jr.
         return model.fit(*tables, seed=seed, chains=2, draws=300, cores=1, progress=False)
 
 
-def rates(size: int = 200, faulty: int = 8, correct: int = 40) -> pd.DataFrame:
+def rates(size: int = 200, faulty: int = 8, correct: int = 50) -> pd.DataFrame:
     """Count flags in `faulty` cohorts for each fault, and `correct` with and without deaths."""
 
     def flags(fault: str | None, seed: int, deaths: bool = False) -> pd.Series:

@@ -63,9 +63,7 @@ class Findings(pd.DataFrame):
             else:
                 axes.axvline(each.expected, color="0.4", linestyle="--")
                 label = f"{each.measure} (dashed: {'limit' if np.isnan(each.p) else 'expected'})"
-                axes.update_datalim([(0, 0)])
             axes.axvline(value, color=colour, linewidth=2.5)
-            axes.autoscale_view()
             title = f"{'FLAG ' * each.flag}{each.check}\n{each.part}"
             axes.set_title(title, color=colour if each.flag else "k", size=9, parse_math=False)
             axes.set_xlabel(textwrap.fill(label, 45), size=8, parse_math=False)
