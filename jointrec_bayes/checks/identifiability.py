@@ -17,7 +17,8 @@ from jointrec_bayes.posterior.state import Posterior
 MAX_CORRELATION = 0.95
 MAX_WIDTH = 0.5
 MIN_SLOPE_SPREAD = 1 / 3
-MAX_SENSITIVITY = 0.05
+# At the 0.05 that ArviZ uses, the frailty loading is flagged in half of sound trials of 200.
+MAX_SENSITIVITY = 0.1
 _FEWEST_DRAWS = 200
 _POWERS = (0.99, 1.01)
 
