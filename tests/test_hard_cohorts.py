@@ -51,7 +51,8 @@ def test_fifteen_events_in_all():
     truth = Truth(rate=0.018)
     visits, events = simulate(truth, 100, seed=5)
     assert 10 <= events.event.sum() <= 20
-    recovers(visits, events, truth)
+    with pytest.warns(jr.IdentifiabilityWarning, match=r"prior width of slope\(y\)"):
+        recovers(visits, events, truth)
 
 
 @pytest.mark.parametrize("baseline", ["weibull", "spline"])
