@@ -1,6 +1,8 @@
 """Bayesian joint models of a longitudinal biomarker and recurrent events."""
 
+from importlib import import_module
 from importlib.metadata import version
+from typing import TYPE_CHECKING
 
 from jointrec_bayes.errors import (
     ConvergenceWarning,
@@ -37,5 +39,18 @@ __all__ = [
     "example_data",
     "load",
     "mean_count",
+    "plot",
     "score",
 ]
+
+if TYPE_CHECKING:
+    from jointrec_bayes import plot
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "plot":  # Only plotting waits for Matplotlib.
+            return import_module(f"{__name__}.plot")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

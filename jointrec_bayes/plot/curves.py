@@ -1,0 +1,161 @@
+"""The baseline rate over time, and the rate ratio over a marker's feature."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jointrec_bayes.design.blueprint import ProcessDesign
+from jointrec_bayes.design.layout import spelling
+from jointrec_bayes.design.segments import exposure
+from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
+from jointrec_bayes.fit import Fit
+from jointrec_bayes.plot import canvas
+from jointrec_bayes.plot.wording import doubts, per_time, spec_of, time_label, with_unit
+from jointrec_bayes.posterior.ratios import link_unit
+from jointrec_bayes.spec.factors import Link
+
+_TIMES, _CONTRASTS = 200, 31
+_RANGE_SUBJECTS, _RANGE_TIMES = 200, 9
+
+
+@listing_keywords
+def baseline(
+    fit: Fit, *, part: str | None = None, prob: float = 0.95, ax: Axes | None = None
+) -> Figure:
+    """Draw the median of `Fit.baseline` for each stratum, over the clock's observed range.
+
+    Parameters
+    ----------
+    fit : Fit
+    part : str, optional
+        The event part. By default, the first.
+    prob : float
+        The posterior probability of the bands.
+    ax : matplotlib.axes.Axes, optional
+    """
+    spec, process = spec_of(fit), fit._posterior.processes(part)[0]
+    name, times = process.part.name, _clock_readings(fit, process)
+    table = pd.DataFrame(fit.baseline(times, part=name, prob=prob))
+    ax, lines = canvas.panel(ax), {}
+    for k, stratum in enumerate(process.strata):
+        rows = table if stratum.level is None else table[table["stratum"] == stratum.level]
+        line = canvas.band(ax, rows["time"], rows, "median", k)
+        lines[f"{process.part.strata} = {stratum.level}"] = line
+    if process.part.strata:
+        canvas.legend(ax, lines)
+    gap = with_unit("Time since the last event, or entry", spec.time_unit)
+    kind = "rate" if process.part in spec.recurrent else "hazard"
+    clock = gap if process.part.on_gap_clock else time_label(spec)
+    canvas.label(ax, clock, f"Baseline {kind} of {name}\n({per_time(spec)})")
+    ax.set_ylim(bottom=0)
+    canvas.caution(ax, doubts(fit))
+    return canvas.figure_of(ax)
+
+
+@listing_keywords
+def association(
+    fit: Fit,
+    link: str,
+    *,
+    at: Mapping[str, Any] | None = None,
+    part: str | None = None,
+    reference: float | None = None,
+    prob: float = 0.95,
+    ax: Axes | None = None,
+) -> Figure:
+    """Draw the median of `Fit.contrast` from a reference to each value of a marker's feature.
+
+    The range is that of the posterior means of up to 200 subjects during their follow-up, which
+    are marked along the axis. The formula's other terms and the frailty are held fixed.
+
+    Parameters
+    ----------
+    fit : Fit
+    link : str
+        Such as ``"value(y)"`` or ``"slope(y)"``.
+    at : dict, optional
+        The values of whatever the link interacts with.
+    part : str, optional
+        The event part. By default, the first.
+    reference : float, optional
+        Where the ratio is 1, in the marker's units. By default, the middle of the marked values.
+    prob : float
+        The posterior probability of the band.
+    ax : matplotlib.axes.Axes, optional
+    """
+    spec, process = spec_of(fit), fit._posterior.processes(part)[0]
+    name, found = process.part.name, _find_link(process, link)
+    seen = _feature_values(fit, found)
+    if reference is None:
+        reference = _rounded(float(np.median(seen)), float(np.ptp(seen)))
+    values = np.linspace(seen.min(), seen.max(), _CONTRASTS)
+    table = pd.concat(
+        fit.contrast({found.label: (reference, value)}, at=at, part=name, prob=prob)
+        for value in values
+    )
+    ax = canvas.panel(ax, 5.2)
+    ax.set_yscale("log")
+    ax.axhline(1, color=canvas.GREY, linewidth=0.8)
+    canvas.band(ax, values, table, "median")
+    along = ax.get_xaxis_transform()
+    ax.plot(seen, np.full(len(seen), 0.02), "|", color=canvas.GREY, alpha=0.3, transform=along)
+    ax.margins(y=0.09)
+    canvas.ratio_ticks(ax.yaxis)
+    where = ", ".join(f"{key} = {value}" for key, value in (at or {}).items())
+    canvas.label(
+        ax,
+        with_unit(found.label, link_unit(spec, found)) + f", at {where}" * bool(where),
+        f"Rate ratio of {name}\nagainst {found.label} = {reference:g}",
+    )
+    canvas.caution(ax, doubts(fit))
+    return canvas.figure_of(ax)
+
+
+def _clock_readings(fit: Fit, process: ProcessDesign) -> np.ndarray:
+    """Cover the time at risk and both sides of each jump. At 0 a rate may be infinite."""
+    spans = exposure(spec_of(fit), fit._posterior.cohort, process.part, [])
+    if not len(spans):
+        raise DataError(f"Nobody is at risk of {process.part.name}, so its clock has no range.")
+    first, last = np.min(spans.start - spans.origin), np.max(spans.stop - spans.origin)
+    jumps = np.array([jump for jump in process.baseline.jumps if first < jump < last])
+    evenly = np.linspace(first, last, _TIMES)[1:]
+    return np.unique(np.r_[evenly, jumps * (1 - 1e-9), jumps * (1 + 1e-9)])
+
+
+def _find_link(process: ProcessDesign, written: str) -> Link:
+    links = {column.link.label: column.link for column in process.columns if column.link}
+    for label, link in links.items():
+        if spelling(label) == spelling(str(written)):
+            return link
+    raise FormulaError(
+        f"{written!r} is not a link of {process.part.name}, which has "
+        f"{listed(links, 50) or 'none'}. Choose another event part with part=."
+    )
+
+
+def _feature_values(fit: Fit, link: Link) -> np.ndarray:
+    """Give some subjects' posterior means of a feature, within their follow-up."""
+    cohort = fit._posterior.cohort
+    picks = np.unique(np.linspace(0, len(cohort) - 1, _RANGE_SUBJECTS).astype(int))
+    ids = cohort.ids[picks]
+    if link.kind == "shared":
+        table = fit.random_effects(ids=ids)
+        names = [link.effect, f"{link.marker}:{link.effect}"]
+        return table["mean"][table["quantity"].isin(names)].to_numpy()
+    entry, last = cohort.entry[picks], cohort.exit[picks]
+    # Where follow-up is brief, as on an age scale, even times alone could all miss it.
+    middles = np.quantile((entry + last) / 2, np.linspace(0, 1, _RANGE_TIMES), method="nearest")
+    times = np.union1d(middles, np.linspace(entry.min(), last.max(), _RANGE_TIMES))
+    table = fit.trajectory(times, ids=ids, part=link.marker)
+    rows = table[table["quantity"] == link.kind]
+    subject = ids.get_indexer(rows["id"])
+    return rows["mean"][rows["time"].between(entry[subject], last[subject])].to_numpy()
+
+
+def _rounded(value: float, span: float) -> float:
+    """Round a value to a digit that shows on an axis of some span."""
+    return round(value, 1 - int(np.floor(np.log10(span)))) + 0.0 if span > 0 else value

@@ -1,0 +1,45 @@
+"""What a figure's labels say of a fit."""
+
+from collections.abc import Mapping
+
+from jointrec_bayes.errors import FormulaError
+from jointrec_bayes.fit import Fit
+from jointrec_bayes.spec.specification import Specification
+
+
+def spec_of(fit: Fit) -> Specification:
+    """Give a fit's model, refusing anything that is not a fit."""
+    if not isinstance(fit, Fit):
+        raise FormulaError(
+            f"This plot takes a Fit, from model.fit or model.given, not a {type(fit).__name__}."
+        )
+    return fit._posterior.blueprint.spec
+
+
+def with_unit(name: str, unit: str | None, joint: str = " ") -> str:
+    """Write "y (mg/L)", or the name alone."""
+    return f"{name}{joint}({unit})" if unit else name
+
+
+def time_label(spec: Specification) -> str:
+    """Name the study's clock."""
+    return with_unit("Time" if spec.time == "time" else spec.time, spec.time_unit)
+
+
+def per_time(spec: Specification) -> str:
+    """Write "per year"."""
+    return f"per {spec.time_unit.removesuffix('s') if spec.time_unit else f'unit of {spec.time}'}"
+
+
+def doubts(fits: Fit | Mapping[str, Fit]) -> str:
+    """Say which fits have not converged, or have not seen the data."""
+    named = {"this fit": fits} if isinstance(fits, Fit) else fits
+    found = {
+        "NOT CONVERGED": [name for name, fit in named.items() if not fit.converged],
+        "PRIOR ONLY": [name for name, fit in named.items() if fit._posterior.prior_only],
+    }
+    return "; ".join(
+        doubt if len(named) == 1 else f"{doubt}: {', '.join(names)}"
+        for doubt, names in found.items()
+        if names
+    )
