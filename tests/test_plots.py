@@ -129,7 +129,7 @@ def test_patient_draws_the_estimates_at_the_landmark(plain):
         ("y\n(mg/L)", fit.trajectory, "value"),
         ("Slope (mg/L\nper year)", fit.trajectory, "slope"),
         ("Event rate\n(per year)", fit.intensity, "averaged"),
-        ("Expected events", fit.forecast, "count"),
+        ("Expected", fit.forecast, "count"),
         ("Probability", fit.forecast, "any_event"),
     ):
         [(x, y)] = curves(panel(figure, name))
@@ -156,6 +156,12 @@ def test_patient_shows_a_new_subjects_events_and_gap(plain):
     assert_allclose(marks(strip, "D")[0][0], [1])
     assert len(figure.axes) == 4
     assert "id $new^$" in texts(figure)
+
+
+def test_a_forecast_past_the_data_warns_once_at_the_users_line(plain):
+    with pytest.warns(jr.DataWarning, match="past the last follow-up") as caught:
+        jr.plot.patient(plain[0], 3, horizon=1)
+    assert [each.filename for each in caught] == [__file__]
 
 
 def test_patient_shows_death_and_each_cause(competing):
@@ -259,7 +265,7 @@ def test_residuals_have_a_row_for_each_part(competing):
     lengths = gaps["residual"].to_numpy()
     total = sum(1 / np.sum(lengths >= each) for each in lengths[~gaps["censored"]])
     assert_allclose(axes[4].lines[0].get_ydata()[-1], total)
-    assert axes[0].get_ylabel() == "Residual (mg/L)"
+    assert axes[0].get_ylabel() == "Standardised residual"
 
 
 @pytest.mark.parametrize(

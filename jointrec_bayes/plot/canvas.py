@@ -98,9 +98,9 @@ def caution(ax: Axes, words: str) -> None:
 def ratio_ticks(axis: Axis) -> None:
     """Mark a log axis, once its data are drawn, with plain numbers that do not crowd."""
     decades = np.ptp(np.log10(axis.get_view_interval()))
-    steps = (1, 2, 5) if decades < 2.2 else (1,)
+    steps = (1, 1.5, 2, 3, 5, 7) if decades < 0.9 else (1, 2, 5) if decades < 2.2 else (1,)
     axis.set_major_locator(
-        MaxNLocator(5, steps=[1, 2, 5, 10]) if decades < 0.8 else LogLocator(10, steps, numticks=6)
+        MaxNLocator(5, steps=[1, 2, 5, 10]) if decades < 0.4 else LogLocator(10, steps, numticks=6)
     )
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

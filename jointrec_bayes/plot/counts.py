@@ -62,17 +62,17 @@ def mean_count(
     ax = canvas.panel(ax, 7, 3.8 + 0.17 * len(members))
     entries, at_risk = {}, {}
     for k, (key, subjects) in enumerate(members.items()):
-        name = ", ".join(f"{c} = {v}" for c, v in zip(groups, key, strict=True)) or "All"
+        name = ", ".join(f"{c} = {v}" for c, v in zip(groups, key, strict=True))
         group, rows = cohort.select(subjects), table.iloc[k * _TIMES : (k + 1) * _TIMES]
         steps = group.rows.stop[group.rows.events[part]]
         times = np.unique(np.r_[group.entry.min(), steps, group.exit.max(), ticks])
         observed = ghosh_lin(group, part, died[subjects], times)
-        colour = canvas.stroke(k)["color"]
-        ax.step(times, observed.count, where="post", color=colour, linewidth=0.7)
-        line = entries[f"Model: {name}"] = canvas.band(ax, rows["time"], rows, "median", k)
+        ax.step(times, observed.count, where="post", linewidth=0.8, **canvas.stroke(k))
+        line = canvas.band(ax, rows["time"], rows, "median", k)
+        entries[f"Model: {name}" if name else "Model"] = line
         line.set_linewidth(2)
-        at_risk[name] = observed.at_risk[np.searchsorted(times, ticks)]
-    entries["Nonparametric"] = Line2D([], [], color=canvas.GREY, linewidth=0.7)
+        at_risk[name or "All"] = observed.at_risk[np.searchsorted(times, ticks)]
+    entries["Nonparametric"] = Line2D([], [], color=canvas.GREY, linewidth=0.8)
     ax.set_xticks(ticks)
     ax.set_ylim(bottom=0)
     canvas.label(ax, time_label(spec), f"Mean count of {part}\n(events per subject)")

@@ -14,7 +14,14 @@ from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
-from jointrec_bayes.plot.wording import doubts, per_time, spec_of, time_label, with_unit
+from jointrec_bayes.plot.wording import (
+    doubts,
+    per_time,
+    spec_of,
+    time_label,
+    warning_once,
+    with_unit,
+)
 from jointrec_bayes.posterior.ratios import link_unit
 from jointrec_bayes.spec.factors import Link
 
@@ -57,6 +64,7 @@ def baseline(
 
 
 @listing_keywords
+@warning_once
 def association(
     fit: Fit,
     link: str,

@@ -54,7 +54,7 @@ def residuals(fit: Fit, *, part: str | None = None) -> Figure:
 
 def _marker(fit: Fit, marker: Marker, by_time: Axes, by_value: Axes) -> None:
     table = fit.residuals("marker", part=marker.name)
-    name = with_unit("Residual", marker.unit)
+    name = "Standardised residual"
     _scatter(by_time, table, "time")
     canvas.label(by_time, time_label(spec_of(fit)), name)
     _scatter(by_value, table, "fitted")
@@ -79,9 +79,10 @@ def _gaps(fit: Fit, process: Process, ax: Axes) -> None:
         {"id": range(len(table)), "gap": table["residual"].array, "ended": ~table["censored"].array}
     )
     hazard = mean_count("Surv(gap, ended) ~ 1", gaps)
-    canvas.band(ax, hazard["time"], hazard, "median").set_drawstyle("steps-post")
+    held = hazard.loc[hazard.index.repeat(2)]
+    canvas.band(ax, held["time"].to_numpy()[1:], held.iloc[:-1], "median")
     ax.axline((0, 0), slope=1, color=canvas.GREY, linewidth=0.8, linestyle="--")
-    canvas.label(ax, "Rescaled gap (expected events)", "Cumulative hazard of gaps")
+    canvas.label(ax, "Rescaled gap", "Cumulative hazard of gaps")
 
 
 def _scatter(ax: Axes, table: pd.DataFrame, x: str) -> None:

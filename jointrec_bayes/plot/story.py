@@ -15,7 +15,14 @@ from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, listing_keywords
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
-from jointrec_bayes.plot.wording import doubts, per_time, spec_of, time_label, with_unit
+from jointrec_bayes.plot.wording import (
+    doubts,
+    per_time,
+    spec_of,
+    time_label,
+    warning_once,
+    with_unit,
+)
 from jointrec_bayes.posterior.estimates import read_times
 from jointrec_bayes.posterior.subjects import at_landmark, find_subjects
 from jointrec_bayes.spec.parts import Marker
@@ -28,6 +35,7 @@ type Panel = tuple[float, Callable[[Axes], None]]
 
 
 @listing_keywords
+@warning_once
 def patient(
     fit: Fit,
     id: Any,
@@ -147,7 +155,7 @@ def _slope(spec: Specification, marker: Marker, table: pd.DataFrame, ax: Axes) -
 
 
 def _events(spec: Specification, own: Cohort, cut: float, ax: Axes) -> None:
-    entries = {}
+    entries: dict[str, Any] = {}
     for row, part in enumerate(spec.processes):
         spans = exposure(spec, own, part, [])
         starts = np.maximum(spans.start, own.entry[0])
@@ -179,18 +187,18 @@ def _rates(name: str, tables: dict[str, pd.DataFrame], ax: Axes) -> None:
 
 def _counts(spec: Specification, table: pd.DataFrame, ax: Axes) -> None:
     curves = _by_part(table, "count", spec.recurrent[0].name)
-    _curves(ax, "Expected events\nsince landmark", curves)
+    _curves(ax, "Expected\nnew events", curves)
 
 
 def _chances(spec: Specification, table: pd.DataFrame, ax: Axes) -> None:
-    curves = {}
+    curves: dict[str, pd.DataFrame] = {}
     if spec.recurrent:
         found = _by_part(table, "any_event", spec.recurrent[0].name)
         curves |= {f"Any {part}": rows for part, rows in found.items()}
     if spec.terminal:
         curves["Survival"] = table[table["quantity"] == "survival"]
         curves |= _by_part(table, "incidence", spec.terminal[0].name)
-    _curves(ax, "Probability\nsince landmark", curves)
+    _curves(ax, "Probability", curves)
     ax.set_ylim(0, 1.02)
 
 

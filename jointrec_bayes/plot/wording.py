@@ -1,8 +1,10 @@
-"""What a figure's labels say of a fit."""
+"""What a figure's labels and warnings say of a fit."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Callable, Mapping
+from functools import wraps
 
-from jointrec_bayes.errors import FormulaError
+from jointrec_bayes.errors import FormulaError, warn
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.spec.specification import Specification
 
@@ -43,3 +45,17 @@ def doubts(fits: Fit | Mapping[str, Fit]) -> str:
         for doubt, names in found.items()
         if names
     )
+
+
+def warning_once[**P, R](draw: Callable[P, R]) -> Callable[P, R]:
+    """Make a plot that asks for many estimates give each of their warnings once."""
+
+    @wraps(draw)
+    def quieter(*arguments: P.args, **keywords: P.kwargs) -> R:
+        with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+            figure = draw(*arguments, **keywords)
+        for message, category in dict.fromkeys((str(w.message), w.category) for w in caught):
+            warn(message, category)
+        return figure
+
+    return quieter
