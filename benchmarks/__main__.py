@@ -4,13 +4,14 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import calls, sampling
+from benchmarks import calls, detection, sampling
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
     "jmbayes2": sampling.against_jmbayes2,
     "calls": calls.by_size,
     "large-calls": calls.large_calls,
+    "detection": detection.rates,
 }
 
 

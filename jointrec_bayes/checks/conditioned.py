@@ -7,7 +7,7 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint
-from jointrec_bayes.posterior.averaging import _stated_latent
+from jointrec_bayes.posterior.averaging import stated_latent
 from jointrec_bayes.posterior.conditioning import (
     EFFORTS,
     Conditioner,
@@ -65,7 +65,7 @@ def conditioned(
     for level, subjects in batches(levels, _POINTS_AT_ONCE // points, "residuals"):
         cohort = posterior.cohort.select(subjects)
         if stated:
-            latent = _stated_latent(posterior, theta, subjects, level)
+            latent = stated_latent(posterior, theta, subjects, level)
         else:
             # With one set of points for all, its small error would add up over subjects.
             sets = rng.integers(_POINT_SETS, size=len(subjects))

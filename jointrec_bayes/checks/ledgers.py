@@ -15,7 +15,7 @@ from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.likelihood.gaussian import solve_lower
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
 from jointrec_bayes.likelihood.markers import effects_root
-from jointrec_bayes.likelihood.ops import NUMPY
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.spec.factors import Link
 
 _NODES = 10

@@ -74,7 +74,7 @@ def weighted_draws(
         cohort = who.cohort.select(subjects)
         evaluate = prepare(subjects, cohort)
         if stated is not None and who.fitted is not None:
-            latents = iter([_stated_latent(posterior, theta, who.fitted[subjects], level)])
+            latents = iter([stated_latent(posterior, theta, who.fitted[subjects], level)])
         else:
             latents = _latents(posterior, cohort, theta, level, times * quantities)
         values: dict[Label, list[np.ndarray]] = {}
@@ -143,9 +143,10 @@ def _latents(
             yield prior_latent(layout, theta[some], scores.of_draws(some), len(cohort))
 
 
-def _stated_latent(
+def stated_latent(
     posterior: Posterior, theta: np.ndarray, subjects: np.ndarray, rows: int
 ) -> Latent:
+    """Give the stated effects of subjects who each have that many `rows` of them."""
     layout, stated = posterior.blueprint.layout, posterior.effects
     assert stated is not None
     picks = np.searchsorted(stated.subject, subjects) + np.arange(rows)[:, None, None]
