@@ -23,6 +23,6 @@ def test_a_printed_fit_counts_its_data_and_says_that_nothing_was_sampled():
     text = repr(stated_fit(joint(baseline="spline"), changed(VISITS, 1, y=None), EVENTS))
     for phrase in ("12 subjects", "47 measurements", "1 missing measurement", "stated values"):
         assert phrase in text
-    assert f"{EVENTS.event.sum()} events of recurrent" in text
+    assert f"{EVENTS.event.sum()} recurrent events" in text
     assert "value(y)" in text
     assert "log_rate[" not in text

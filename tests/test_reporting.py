@@ -96,3 +96,16 @@ def test_methods_follows_the_options(plain_tables):
     for fact in ("Weibull", "since the last event", "per 10 mg/L", "loading", "left truncation"):
         assert fact in text
     assert "No-U-Turn" not in text
+
+
+def test_printing_separates_time_at_risk_and_untested_checks():
+    events = jr.example_data(19)[1]
+    events = events.assign(ok=events.start < 1, event=events.event * (events.start < 1))
+    part = jr.Recurrent(
+        "Surv(start, stop, event) ~ 1", baseline="constant", frailty=None, at_risk="ok"
+    )
+    fit = jr.JointModel(recurrent=part).given(None, events, {"recurrent": {"log_rate": -6}})
+    assert f"({(events.stop - events.start)[events.ok].sum():.1f} with ok true)" in repr(fit)
+    assert "without fitting" in fit.methods()
+    assert "0 of 0 flagged" in repr(fit.check())
+    assert "1 group of under 10" in repr(fit.check(by="trt"))

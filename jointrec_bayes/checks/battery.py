@@ -14,7 +14,9 @@ from jointrec_bayes.checks.findings import Finding, Findings
 from jointrec_bayes.checks.identifiability import identifiability, prior_sensitivity
 from jointrec_bayes.checks.ledgers import effects_ledger, event_ledger, marker_ledger, moving_links
 from jointrec_bayes.checks.score_test import ScoreTest
+from jointrec_bayes.data.groups import group_members
 from jointrec_bayes.design.blueprint import ProcessDesign
+from jointrec_bayes.errors import counted
 from jointrec_bayes.output.storage import Result
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.sampling.diagnostics import MAX_R_HAT, Diagnostics
@@ -106,6 +108,10 @@ def _tests(
                 each for link in links for each in discrepancies.drift(ledger, link, size)
             )
         yield from (test.finding(key, name, each, _ADVICE[key]) for key, each in found.items())
+        if len(groups.columns) and (small := sum(len(m) < 10 for _, m in group_members(groups))):
+            # Flipping the signs of so few subjects cannot give a small p.
+            measure = f"not tested: {counted(small, 'group')} of under 10 subjects; pool them"
+            yield Finding("counts by group", name, measure, np.nan, np.nan, "")
         yield from visiting.events_at_visits(cohort, process.part)
 
 

@@ -56,6 +56,10 @@ class Findings(pd.DataFrame):
         rows = max(1, -(-len(self._findings) // 4))
         figure, grid = plt.subplots(rows, 4, figsize=(12, 2.1 * rows), layout="constrained")
         for axes, each in zip(grid.flat, self._findings, strict=False):
+            if each.measure.startswith("not tested"):
+                axes.set_axis_off()
+                axes.set_title(f"{each.check}\n{each.part}\nnot tested", size=9, parse_math=False)
+                continue
             colour, value = _VERMILION if each.flag else _BLUE, each.seen
             if len(each.replicates):
                 axes.hist(each.replicates, bins=25, color="0.75")
@@ -94,7 +98,9 @@ class Findings(pd.DataFrame):
 
     @property
     def _title(self) -> str:
-        return f"Checks: {self['flag'].sum()} of {len(self)} flagged"
+        untested = int(self["measure"].str.startswith("not tested").sum())
+        title = f"Checks: {self['flag'].sum()} of {len(self) - untested} flagged"
+        return title + f", {untested} NOT TESTED" * bool(untested)
 
     @property
     def _facts(self) -> text.Facts:
@@ -107,4 +113,5 @@ class Findings(pd.DataFrame):
             fact += "" if np.isnan(row.p) else f", p = {row.p:.2g}"
             facts.append((f"{'FLAG' if row.flag else '    '} {row.check} [{row.part}]", fact))
             facts += [("", f"-> {row.advice}")] * row.flag
-        return facts
+        note = "Each test shows its worst comparison, and p allows for that choice."
+        return [*facts, ("", f"{note} A flag needs p below 0.01, and below 0.1 / tests.")]

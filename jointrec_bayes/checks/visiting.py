@@ -62,7 +62,7 @@ def events_at_visits(cohort: Cohort, process: Process) -> Iterator[Finding]:
         "earlier: read the rate as one of detection, and refit with events moved to mid-interval. "
         "If they prompt visits, refit on the scheduled visits alone."
     )
-    measure = f"share of events within {reach:.2g} of a visit"
+    measure = f"share of events within {reach:.2g} of a visit (p is for {_LEAST_EXCESS} more)"
     yield Finding("events at visits", process.name, measure, seen, expected, advice, p)
 
 

@@ -32,8 +32,10 @@ def paragraph(result: Result) -> str:
     blueprint = result.posterior.blueprint
     facts = dict(data_facts(result.posterior))
     notes = result.posterior.cohort.notes
+    is_fitted = result.diagnostics is not None and not result.posterior.prior_only
+    verb = "fitted" if is_fitted else "applied, without fitting,"
     sentences = [
-        f"We fitted a Bayesian {'joint ' * (len(blueprint.spec.parts) > 1)}model to {facts['data']}"
+        f"We {verb} a Bayesian {'joint ' * (len(blueprint.spec.parts) > 1)}model to {facts['data']}"
         + (f" ({'; '.join(notes)})." if notes else "."),
         *(_marker(marker) for marker in blueprint.markers),
         *["The markers' random effects were jointly normal."] * (len(blueprint.markers) > 1),
@@ -42,7 +44,7 @@ def paragraph(result: Result) -> str:
         *([_ENTRIES[blueprint.spec.entry]] if blueprint.spec.entry else []),
         *_priors(result),
         *_sampling(result),
-        *_reading(blueprint),
+        *_reading(blueprint, is_fitted),
     ]
     return " ".join(sentences)
 
@@ -68,7 +70,8 @@ def _process(blueprint: Blueprint, process: ProcessDesign) -> Iterator[str]:
     part, baseline = process.part, process.baseline
     index, terms = blueprint.processes.index(process), part.formula.partition("~")[2].strip()
     rate = "intensity of the recurrent" if isinstance(part, Recurrent) else "hazard of the terminal"
-    yield f"The log {rate} event ({part.surv.status}) was linear in {terms}."
+    form = "had no covariates" if terms == "1" else f"was linear in {terms}"
+    yield f"The log {rate} event ({part.surv.status}) {form}."
     details = [f"Its baseline was {_BASELINES[baseline.kind]}"]
     if process.roughness is not None:
         details.append(f"with knots at {_numbers(baseline.knots)}")
@@ -98,7 +101,8 @@ def _priors(result: Result) -> Iterator[str]:
     entries: dict[str, dict[str, None]] = {}
     for ((part, term), row), name in zip(table.iterrows(), names, strict=True):
         subject = name or (row.applies_to if "log_rate" in term else f"{term} ({row.applies_to})")
-        entries.setdefault(part, {})[f"{subject} ~ {row.prior}"] = None
+        mark = " (chosen by the analyst)" * (row.source == "stated")
+        entries.setdefault(part, {})[f"{subject} ~ {row.prior}{mark}"] = None
     kind = "weakly informative on the data's own scale"
     yield f"Priors were {kind}{' unless stated otherwise' * any(table.source == 'stated')}."
     for part, listing in entries.items():
@@ -123,6 +127,8 @@ def _sampling(result: Result) -> Iterator[str]:
             rules.append(
                 f"{report.nodes['frailty']}-point adaptive Gauss-Hermite quadrature over frailties"
             )
+        if "effects" in report.nodes:
+            rules.append(f"{report.nodes['effects']}-point quadrature for survival to entry")
         yield f"Integrals were taken by {_joined(rules)}, and checked on finer nodes."
     yield (
         f"The largest R-hat was {report.r_hat:.3f} and the smallest effective sample size "
@@ -132,18 +138,23 @@ def _sampling(result: Result) -> Iterator[str]:
         yield "THE FIT DID NOT CONVERGE, so its results should not be reported."
 
 
-def _reading(blueprint: Blueprint) -> Iterator[str]:
+def _reading(blueprint: Blueprint, is_fitted: bool) -> Iterator[str]:
     links = dict.fromkeys(c.link for p in blueprint.processes for c in p.columns if c.link)
     if links:
         scales = [
-            f"per {link.per:g} {link_unit(blueprint.spec, link)} for {link.label}" for link in links
+            f"per {link.per:g} {link_unit(blueprint.spec, link)} for {link.label}".replace(
+                "per 1 units", "per unit"
+            )
+            for link in links
         ]
         yield (
             "Links read the latent trajectory, not the measurements, and their ratios are "
             f"{_joined(list(dict.fromkeys(scales)))}."
         )
-    yield (
-        "Rate ratios are posterior medians with equal-tailed 95% intervals. They compare "
-        "instantaneous rates at one time, conditional on the other terms and any frailty, and are "
-        "associations, not causal effects."
-    )
+    if any(process.columns for process in blueprint.processes):
+        if is_fitted:
+            yield "Estimates are posterior medians with equal-tailed 95% intervals."
+        yield (
+            "Rate ratios compare instantaneous rates at one time, conditional on the other terms "
+            "and any frailty, and are associations, not causal effects."
+        )

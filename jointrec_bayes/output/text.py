@@ -46,11 +46,12 @@ def data_facts(posterior: Posterior) -> Facts:
         f"{counted(int(np.sum(~np.isnan(values))), 'measurement')} of {name}"
         for name, values in cohort.visits.values.items()
     ]
-    events = [
-        f"{counted(int(cohort.count(p.name).sum()), 'event')} of {p.name}" for p in spec.processes
-    ]
+    events = [counted(int(cohort.count(p.name).sum()), f"{p.name} event") for p in spec.processes]
     follow_up = np.sum(cohort.rows.stop - cohort.rows.start)
     person_time = f"person-time {follow_up:,.1f}{f' {spec.time_unit}' if spec.time_unit else ''}"
+    for part in (part for part in spec.recurrent if part.at_risk):
+        exposed = np.sum((cohort.rows.stop - cohort.rows.start)[cohort.rows.at_risk[part.name]])
+        person_time += f" ({exposed:,.1f} with {part.at_risk} true)"
     data = ", ".join([counted(len(cohort), "subject"), *measured, *events, person_time])
     return [("data", data), *(("left out", note) for note in cohort.notes)]
 

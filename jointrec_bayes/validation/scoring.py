@@ -11,6 +11,7 @@ from jointrec_bayes.data.reading import read_cohort
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.posterior.estimates import COLUMNS, read_times, tails
+from jointrec_bayes.spec.formula import read_formula
 from jointrec_bayes.validation import metrics
 from jointrec_bayes.validation.intervals import Statistic
 from jointrec_bayes.validation.observed import Observed, follow
@@ -83,6 +84,13 @@ def score(
     specs = [each._posterior.blueprint.spec for each in named.values() if isinstance(each, Fit)]
     if formula is not None:
         spec = stated_outcomes(formula, specs[0].id if specs and id == "id" else id, at_risk)
+        if terminal is None and any(each.terminal for each in specs):
+            raise FormulaError(
+                "A fit has a terminal event, so formula= needs terminal= too. Without it, deaths "
+                "would count as censoring."
+            )
+        if read_formula(formula).columns:
+            raise FormulaError("score does not group: end the formula with ~ 1.")
     elif not specs:
         raise FormulaError(
             'With no fit to name the outcomes, give formula="Surv(start, stop, event) ~ 1", and '
