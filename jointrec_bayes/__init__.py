@@ -14,7 +14,7 @@ from jointrec_bayes.errors import (
 from jointrec_bayes.example import example_data
 from jointrec_bayes.fit import Fit, load
 from jointrec_bayes.model import JointModel
-from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
+from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess
 from jointrec_bayes.spec.prior import Prior
 from jointrec_bayes.validation.comparison import compare
 from jointrec_bayes.validation.mean_count import mean_count
@@ -35,6 +35,7 @@ __all__ = [
     "Recurrent",
     "Scores",
     "Terminal",
+    "VisitProcess",
     "compare",
     "example_data",
     "load",

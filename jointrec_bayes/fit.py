@@ -164,7 +164,14 @@ class Fit:
             The marker. By default, all of them.
         """
         who = self._subjects(visits, events, landmark, ids)
-        return curves.trajectory(self._posterior, who, read_times(times), part, prob, draws)
+        return curves.trajectory(
+            self._posterior.for_subjects(who.fitted is None),
+            who,
+            read_times(times),
+            part,
+            prob,
+            draws,
+        )
 
     def intensity(
         self,
@@ -193,7 +200,14 @@ class Fit:
             The event part. By default, the recurrent ones if there are any.
         """
         who = self._subjects(visits, events, landmark, ids)
-        return curves.intensity(self._posterior, who, read_times(times), part, prob, draws)
+        return curves.intensity(
+            self._posterior.for_subjects(who.fitted is None),
+            who,
+            read_times(times),
+            part,
+            prob,
+            draws,
+        )
 
     def random_effects(
         self,
@@ -213,7 +227,9 @@ class Fit:
             As in `forecast`. Without a landmark, all of each subject's data are used.
         """
         who = self._subjects(visits, events, landmark, ids)
-        return curves.random_effects(self._posterior, who, prob, draws)
+        return curves.random_effects(
+            self._posterior.for_subjects(who.fitted is None), who, prob, draws
+        )
 
     def forecast(
         self,
@@ -254,7 +270,9 @@ class Fit:
         """
         who = self._alive_at(landmark, visits, events, ids)
         ends = individual.forecast_times(who.cohort, times, horizon)
-        return individual.forecast(self._posterior, who, ends, prob, draws)
+        return individual.forecast(
+            self._posterior.for_subjects(who.fitted is None), who, ends, prob, draws
+        )
 
     def count_distribution(
         self,
@@ -287,7 +305,9 @@ class Fit:
         """
         who = self._alive_at(landmark, visits, events, ids)
         ends = individual.forecast_times(who.cohort, times, horizon)
-        return individual.count_distribution(self._posterior, who, ends, most, part)
+        return individual.count_distribution(
+            self._posterior.for_subjects(who.fitted is None), who, ends, most, part
+        )
 
     def population(
         self,
@@ -492,6 +512,7 @@ class Fit:
             for s in p.strata
             for k in (*s.log_rate, p.roughness)
         ]
+        hidden += [k for site in self._posterior.blueprint.sites for k in site.positions]
         table = table.drop(table.index[hidden])
         return table if self.diagnostics else table[["mean"]].rename(columns={"mean": "value"})
 

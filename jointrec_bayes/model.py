@@ -28,7 +28,7 @@ from jointrec_bayes.posterior.state import (
     stated_terms,
 )
 from jointrec_bayes.simulation.planned import Plan, require_knots, simulate_study
-from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
+from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess
 from jointrec_bayes.spec.prior import Prior
 from jointrec_bayes.spec.specification import Specification, as_parts, as_priors
 
@@ -67,6 +67,8 @@ class JointModel:
         chance of surviving to entry.
     priors : dict, optional
         ``{part: {term: Prior}}``, in the user's units. `prior_table` lists the names.
+    visit_process : str or VisitProcess, optional
+        Such as ``"~ value(y)"``, to model visits that the marker prompts.
     """
 
     def __init__(
@@ -80,13 +82,22 @@ class JointModel:
         time_unit: str | None = None,
         entry: Literal["as_observed", "truncated"] | None = None,
         priors: Mapping[str, Mapping[str, Prior]] | None = None,
+        visit_process: str | VisitProcess | None = None,
     ) -> None:
         parts = (
             as_parts(marker, Marker),
             as_parts(recurrent, Recurrent),
             as_parts(terminal, Terminal),
         )
-        self._spec = Specification(*parts, id, time, time_unit, entry, as_priors(priors))
+        self._spec = Specification(
+            *parts,
+            id,
+            time,
+            time_unit,
+            entry,
+            as_priors(priors),
+            as_parts(visit_process, VisitProcess),
+        )
 
     def fit(
         self,
@@ -179,9 +190,9 @@ class JointModel:
         blueprint, cohort = self._design(visits, events, stated_terms(values), learnt)
         theta = parameter_vector(blueprint, values)
         for marker in blueprint.markers:
-            if theta[marker.sigma] == 0:
+            if not theta[list(marker.scales)].all():
                 raise FormulaError(
-                    f"{marker.part.name}: sigma must be positive to condition on data."
+                    f"{marker.part.name}: {' and '.join(marker.family.terms)} must be positive."
                 )
         stated = None if effects is None else read_effects(blueprint, cohort, effects)
         posterior = Posterior(blueprint, cohort, theta[None, None], stated)

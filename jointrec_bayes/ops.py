@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, gammaln
+from scipy.special import expit, gammaln, log_ndtr
 
 type Array = Any
 """A NumPy array or a PyTensor variable."""
@@ -23,6 +23,8 @@ class Ops:
     exp: Callable[..., Array]
     log: Callable[..., Array]
     log1p: Callable[..., Array]
+    expm1: Callable[..., Array]
+    log_ndtr: Callable[..., Array]
     sqrt: Callable[..., Array]
     softplus: Callable[..., Array]
     sigmoid: Callable[..., Array]
@@ -47,6 +49,8 @@ NUMPY = Ops(
     exp=np.exp,
     log=np.log,
     log1p=np.log1p,
+    expm1=np.expm1,
+    log_ndtr=log_ndtr,
     sqrt=np.sqrt,
     softplus=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
     sigmoid=expit,

@@ -28,6 +28,13 @@ with_death = jr.JointModel(
     time="year",
     time_unit="years",
 )
+with_detection_limit = jr.JointModel(
+    marker=jr.Marker(MARKER, worse="high", lower_limit=-3.33),
+    recurrent=f"Surv(time0, time1, new.lesions) ~ {TERMS}",
+    terminal=f"Surv(time0, time1, state) ~ {TERMS}",
+    time="year",
+    time_unit="years",
+)
 
 
 def read(folder: Path) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -13,6 +13,7 @@ import jointrec_bayes as jr
 
 MARKER = "log(serBilir) ~ year + (1 + year | id)"
 TERMS = "drug + age + value(log(serBilir)) + slope(log(serBilir))"
+THREE_VALUES = "drug + age + value(log(serBilir)) + value(albumin) + value(spiders)"
 
 value_and_slope = jr.JointModel(
     marker=MARKER, terminal=f"Surv(years, status2) ~ {TERMS}", time="year", time_unit="years"
@@ -23,6 +24,25 @@ competing_transplant = jr.JointModel(
         jr.Terminal(f'Surv(years, status == "dead") ~ {TERMS}', name="death"),
         jr.Terminal(f'Surv(years, status == "transplanted") ~ {TERMS}', name="transplant"),
     ],
+    time="year",
+    time_unit="years",
+)
+three_markers = jr.JointModel(
+    marker=[
+        MARKER,
+        "albumin ~ year + (1 + year | id)",
+        jr.Marker("spiders ~ year + (1 | id)", family="bernoulli"),
+    ],
+    terminal=[
+        jr.Terminal(f'Surv(years, status == "{status}") ~ {THREE_VALUES}', name=name)
+        for name, status in (("death", "dead"), ("transplant", "transplanted"))
+    ],
+    time="year",
+    time_unit="years",
+)
+spline_trajectory = jr.JointModel(
+    marker="log(serBilir) ~ ns(year, 3) + (1 + ns(year, 3) | id)",
+    terminal=f"Surv(years, status2) ~ {TERMS}",
     time="year",
     time_unit="years",
 )

@@ -109,7 +109,7 @@ def test_odd_names_are_only_names(name):
         ("y", r"value\(y\)"),
         ("log(y)", r"value\(y\)"),
         ("value(z)", "markers are 'y'"),
-        ("value(y, pre=2)", r"value\(marker, ref, per\)"),
+        ("value(y, pre=2)", r"value\(marker, ref, per, lag\)"),
         ("value(y, per=0)", "positive"),
         ("value(y):slope(y)", "two links"),
         (".", "Name each column"),

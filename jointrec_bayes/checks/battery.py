@@ -27,14 +27,14 @@ LEVEL, LEVEL_OF_ALL = 0.01, 0.1
 _POINTS = 128
 _ADVICE = {
     "marker over time": "The trajectory has the wrong shape: try ns(time, 3) or hinge().",
-    "marker errors": "The errors are not normal: look for outliers, or transform the marker.",
+    "marker errors": "The errors are not normal: try family='student_t', or a transformation.",
     "random effects": (
         "The random effects are not normal: transform the marker, or add a covariate that "
         "separates the subgroups."
     ),
     "visit timing": (
         "Visits follow the marker. That is harmless if they follow only the recorded values; if "
-        "symptoms prompt them, refit on the scheduled visits alone."
+        "symptoms prompt them, model them with visit_process=."
     ),
     "counts over time": 'The baseline is too stiff: try baseline="spline", or more knots.',
     "survival": 'The hazard has the wrong course: try baseline="spline", or more knots.',
@@ -42,7 +42,7 @@ _ADVICE = {
     "counts by earlier events": (
         'The rate depends on earlier events: try prior_events(), clock="gap" or another frailty.'
     ),
-    "nonlinear association": "The log rate is not linear in the link: transform the marker.",
+    "nonlinear association": "The log rate is not linear in the link: try ns(value(y), 3).",
     "time-varying association": "The association changes: add the link's product with time.",
 }
 
@@ -90,7 +90,8 @@ def _tests(
         yield from (test.finding(key, name, each, _ADVICE[key]) for key, each in found.items())
         # The waits are compared with the data alone, so nothing fitted has to be allowed for.
         unfitted, key = replace(test, basis=test.basis[:, :0]), "visit timing"
-        yield unfitted.finding(key, name, visiting.waits_by_marker(cohort, name), _ADVICE[key])
+        if not blueprint.spec.visit_process:
+            yield unfitted.finding(key, name, visiting.waits_by_marker(cohort, name), _ADVICE[key])
     for process, edges in zip(blueprint.processes, cuts, strict=True):
         name, recurs = process.part.name, isinstance(process.part, Recurrent)
         ledger, links = ledgers["events", name], [link.label for link in moving_links(process)]
@@ -112,7 +113,8 @@ def _tests(
             # Flipping the signs of so few subjects cannot give a small p.
             measure = f"not tested: {counted(small, 'group')} of under 10 subjects; pool them"
             yield Finding("counts by group", name, measure, np.nan, np.nan, "")
-        yield from visiting.events_at_visits(cohort, process.part)
+        if process.part in blueprint.spec.outcomes:
+            yield from visiting.events_at_visits(cohort, process.part)
 
 
 def _ledgers(

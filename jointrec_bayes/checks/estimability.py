@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.design.arrays import measurements
 from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign
 from jointrec_bayes.design.columns import Column
+from jointrec_bayes.design.features import Monomial
 from jointrec_bayes.design.layout import ONE
+from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.predictor import Grid, baseline_terms
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.segments import event_moments, exposure
@@ -34,7 +35,7 @@ def check_estimable(blueprint: Blueprint, cohort: Cohort, priors: PriorSet) -> N
         measured, name = measurements(blueprint, cohort, marker), marker.part.name
         sds = [blueprint.layout.sds[effect] for effect in marker.effects]
         for columns, values, positions in (
-            (marker.fixed, measured.x, marker.beta),
+            (marker.fixed, measured.x[: len(marker.fixed)], marker.beta),
             (marker.random, measured.z, sds),
         ):
             for culprit, others in _dependencies(values, np.empty((0, len(measured.y)))):
@@ -61,12 +62,20 @@ def _check_process(
     steps = np.array([slot.step for slot in priors.slots])
     theta = np.append(priors.start + 5 * steps * rng.normal(size=len(steps)), 1)
     effects = [priors.start[sd] * rng.normal(size=times.shape) for sd in blueprint.layout.sds]
+
+    def total(monomials: Sequence[Monomial]) -> np.ndarray:
+        found = np.zeros(times.shape)
+        for each in monomials:
+            latent = 1 if each.effect is None else effects[each.effect]
+            if each.cube:
+                latent = np.maximum(total(each.cube.feature) - each.cube.knot, 0) ** 3
+            found += theta[each.left] * latent * each.values(times.shape)
+        return found
+
     values = np.zeros((len(process.columns), *times.shape))
     for k, column in enumerate(process.columns):
         monomials = list(grid.terms(process, [(column, ONE)]))
-        for each in monomials:
-            latent = 1 if each.effect is None else effects[each.effect]
-            values[k] += theta[each.left] * latent * each.values(times.shape)
+        values[k] = total(monomials)
         if column.link and not any(
             m.effect is not None and m.values(times.shape).any() for m in monomials
         ):
@@ -152,6 +161,8 @@ def _warn_of_eventless_levels(blueprint: Blueprint, cohort: Cohort, process: Pro
         values = np.concatenate(
             [t.covariates[name] for t in (cohort.rows, cohort.visits) if name in t.covariates]
         )
+        if name in blueprint.spec.sites(part):
+            continue
         if name in (*names, part.strata) or (
             values.dtype != object and np.isin(values, (0, 1)).all()
         ):

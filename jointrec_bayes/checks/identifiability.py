@@ -83,7 +83,11 @@ def _has_draws(posterior: Posterior) -> bool:
 def _correlation(posterior: Posterior, process: ProcessDesign) -> Iterator[Finding]:
     # A link's interactions correlate with it by their coding alone.
     pairs = zip(process.columns, process.coefficients, strict=True)
-    links = {column.label: k for column, k in pairs if column.link and len(column.pieces) == 1}
+    links = {
+        column.label: k
+        for column, k in pairs
+        if column.link and not column.link.bend and len(column.pieces) == 1
+    }
     if len(links) > 1:
         sizes = np.abs(np.triu(np.corrcoef(posterior.flat[:, list(links.values())].T), 1))
         first, second = (list(links)[k] for k in np.unravel_index(sizes.argmax(), sizes.shape))

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from jointrec_bayes.checks.conditioned import Conditioned
 from jointrec_bayes.data.cohort import expand, latest
-from jointrec_bayes.design.arrays import lay_nodes, measurements
+from jointrec_bayes.design.arrays import lay_nodes
 from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
-from jointrec_bayes.design.learning import measured_places
+from jointrec_bayes.design.families import Normal
+from jointrec_bayes.design.measurements import Measurements, measurements
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.likelihood.gaussian import solve_lower
@@ -22,24 +24,30 @@ _NODES = 10
 
 
 def normal_residuals(
-    marker: MarkerDesign, theta: np.ndarray, observed: np.ndarray, means: np.ndarray
+    marker: MarkerDesign, theta: np.ndarray, measured: Measurements, eta: np.ndarray, seed: int
 ) -> np.ndarray:
-    """Map measurements and their latent means to residuals that the model says are N(0, 1)."""
-    return (observed - means) / theta[marker.sigma]
+    """Map measurements and their linear predictors to residuals that the model says are N(0, 1).
+
+    A count or a censored value stands for a range of probabilities, in which one point is drawn.
+    """
+    family, y, scales = marker.family, measured.y, theta[list(marker.scales)]
+    if marker.part.family == "gaussian" and not measured.side.any():
+        return (y - eta) / theta[marker.sigma]
+    upper = family.cdf(y, eta, scales)
+    lower = upper if isinstance(family, Normal) else family.cdf(y - 1, eta, scales)
+    lower, upper = np.where(measured.side > 0, 0, lower), np.where(measured.side < 0, 1, upper)
+    shares = lower + np.random.default_rng(seed).uniform(size=len(y)) * (upper - lower)
+    return ndtri(np.clip(shares, 1e-15, 1 - 1e-15))
 
 
 def marker_ledger(some: Conditioned, marker: MarkerDesign) -> pd.DataFrame:
     """Give each measurement, its fitted value, and the moments of its normal residual."""
     measured = measurements(some.blueprint, some.cohort, marker)
-    visit = measured_places(some.cohort, marker.part)[0].visit
-    subject, observed = measured.subject, some.cohort.visits.values[marker.part.name][visit]
-    means = observed - measured.y + some.theta[list(marker.beta)] @ measured.x
-    for k, z in zip(marker.effects, measured.z, strict=True):
-        means = means + some.latent.effects[k][..., subject] * z
-    residuals = normal_residuals(marker, some.theta, observed, means)
-    fitted = some.average(means, subject)
-    return _moments(some, residuals, subject).assign(
-        time=measured.time, observed=observed, fitted=fitted
+    eta = measured.predictor(some.theta, some.latent.effects)
+    residuals = normal_residuals(marker, some.theta, measured, eta, int(some.positions[0]))
+    fitted = some.average(marker.family.mean(eta), measured.subject)
+    return _moments(some, residuals, measured.subject).assign(
+        time=measured.time, observed=measured.y, fitted=fitted
     )
 
 

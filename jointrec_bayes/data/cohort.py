@@ -1,6 +1,6 @@
 """A checked cohort: measurements and start-stop rows as sorted arrays."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -22,10 +22,10 @@ class Records:
     def take(self, which: np.ndarray | slice) -> Self:
         """Pick records by position or by mask."""
         picked: dict[str, Any] = {}
-        for field in fields(self):
-            held = getattr(self, field.name)
+        for each in fields(self):
+            held = getattr(self, each.name)
             is_dict = isinstance(held, dict)
-            picked[field.name] = {k: v[which] for k, v in held.items()} if is_dict else held[which]
+            picked[each.name] = {k: v[which] for k, v in held.items()} if is_dict else held[which]
         return type(self)(**picked)
 
     def of_subjects(self, subjects: np.ndarray) -> Self:
@@ -46,11 +46,25 @@ class Records:
 
 @dataclass(frozen=True)
 class Visits(Records):
-    """Measurement times. `values` has each marker's left-hand side, NaN where it is missing."""
+    """Measurement times. `values` has each marker's left-hand side, NaN where it is missing.
+
+    A marker with detection limits has them in `lower` and `upper`, on the same scale.
+    """
 
     time: np.ndarray
     values: dict[str, np.ndarray]
     covariates: dict[str, np.ndarray]
+    lower: dict[str, np.ndarray] = field(default_factory=dict)
+    upper: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def side(self, marker: str) -> np.ndarray:
+        """Give 1 where a value is at its lower limit, -1 at its upper, and otherwise 0."""
+        values = self.values[marker]
+        below, above = (
+            values <= self.lower.get(marker, -np.inf),
+            values >= self.upper.get(marker, np.inf),
+        )
+        return below.astype(int) - above
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Read covariates from both tables, and settle which are categories."""
 
+import itertools
 from collections.abc import Collection
 from numbers import Real
 
@@ -7,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.cohort import Coding
+from jointrec_bayes.data.markers import has_labels
 from jointrec_bayes.data.table import (
     Table,
     check_comparison,
@@ -52,6 +54,15 @@ def learn_coding(spec: Specification, tables: list[Table], terms: Collection[str
                 f"{name!r} has {len(levels[name]):,} different labels ({listed(levels[name])}); "
                 f"a category may have at most {MAX_LEVELS}. Should it hold numbers?"
             )
+    for marker, visits in itertools.product(spec.markers, tables[1:]):
+        if has_labels(marker, visits):
+            seen = visits.where(visits.column(name := marker.column).notna().to_numpy())
+            levels[name] = _ordered(name, set(seen.labels(name, declared=False)), [seen], ())
+            if len(levels[name]) != 2:
+                raise DataError(
+                    f"visits[{name!r}] must have two labels, not {listed(levels[name])}."
+                )
+            text.append(name)
     for expression in spec.expressions:
         for name, wanted in compared_labels(expression).items():
             labels = np.array(levels.get(name, []), dtype=object if name in text else float)
@@ -62,7 +73,7 @@ def learn_coding(spec: Specification, tables: list[Table], terms: Collection[str
 
 
 def read_covariates(
-    spec: Specification, table: Table, tables: list[Table], coding: Coding
+    spec: Specification, table: Table, tables: list[Table], coding: Coding, new_sites: bool = False
 ) -> dict[str, np.ndarray]:
     """Read the covariates that one of the tables holds, refusing unseen categories."""
     columns = {}
@@ -71,7 +82,7 @@ def read_covariates(
         if name not in table or not len(table.frame):
             continue
         values = table.labels(name, declared=True) if name in coding.text else table.numbers(name)
-        if name in coding.levels:
+        if name in coding.levels and not (new_sites and _is_only_a_site(spec, name)):
             known = coding.levels[name]
             unseen = ~pd.Index(values).isin(known if name in coding.text else map(float, known))
             fault = (
@@ -80,6 +91,14 @@ def read_covariates(
             table.refuse(unseen, name, fault, f"The model knows {listed(known, 20)}.")
         columns[name] = values
     return columns
+
+
+def _is_only_a_site(spec: Specification, name: str) -> bool:
+    others = [
+        *(n for part in spec.parts for n in part.parsed.columns),
+        *(p.strata for p in spec.processes),
+    ]
+    return name not in others
 
 
 def _computed_with(spec: Specification) -> set[str]:

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits
+from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits, latest
 from jointrec_bayes.data.consistency import check_cohort
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
+from jointrec_bayes.data.markers import read_marker
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.spec.specification import Specification
-from jointrec_bayes.spec.syntax import Name, label, variables
+from jointrec_bayes.spec.syntax import Name, label
 
 # Times that were computed twice, such as one row's stop and the next row's start, differ by this.
 _ROUNDING = 1e-10
@@ -24,6 +25,7 @@ def read_cohort(
     events: object,
     coding: Coding | None = None,
     terms: Collection[str] | None = None,
+    new_sites: bool = False,
 ) -> Cohort:
     """Check both tables and sort them by subject.
 
@@ -38,21 +40,21 @@ def read_cohort(
     visit_table = Table.of("visits", visits, spec.id) if has_visits else None
     ids = subject_ids(event_table, visit_table)
 
-    notes = []
+    training = coding is None
     if visit_table is not None:
-        values = {m.name: visit_table.expression(m.parsed.response, True) for m in spec.markers}
-        notes = [
-            f"{counted(missing, 'missing measurement')} of {name} skipped"
-            for name, measured in values.items()
-            if (missing := int(np.isnan(measured).sum()))
-        ]
         visit_table = _without_blank_visits(spec, visit_table)
     tables = [event_table] if visit_table is None else [event_table, visit_table]
-    training = coding is None
     coding = coding or learn_coding(spec, tables, terms or ())
-    covariates = [read_covariates(spec, table, tables, coding) for table in tables]
+    covariates = [read_covariates(spec, table, tables, coding, new_sites) for table in tables]
     rows = _read_rows(spec, event_table, ids, covariates[0])
-    measurements = _read_visits(spec, visit_table, ids, covariates[-1])
+    measurements = _read_visits(spec, visit_table, ids, covariates[-1], coding, training)
+    for part in spec.visit_process:
+        rows = _with_visits_as_events(rows, measurements, part.name)
+    notes = []
+    for name, values in measurements.values.items():
+        blank = len(visits) - len(measurements) if isinstance(visits, pd.DataFrame) else 0
+        if missing := blank + int(np.isnan(values).sum()):
+            notes.append(f"{counted(missing, 'missing measurement')} of {name} skipped")
     cohort = Cohort(ids, measurements, rows, coding, tuple(notes))
     check_cohort(spec, cohort, training)
     return _without_visits_after_death(spec, cohort)
@@ -85,7 +87,7 @@ def _without_blank_visits(spec: Specification, table: Table) -> Table:
     """Skip visits with no measurement whose other cells are not all filled in either."""
     if not spec.markers:
         return table
-    measured = [table.column(variables(m.parsed.response)[0]).notna() for m in spec.markers]
+    measured = [table.column(m.column).notna() for m in spec.markers]
     others = [
         table.column(n).notna() for n in [spec.time, *filter(table.__contains__, spec.covariates())]
     ]
@@ -93,16 +95,39 @@ def _without_blank_visits(spec: Specification, table: Table) -> Table:
 
 
 def _read_visits(
-    spec: Specification, table: Table | None, ids: pd.Index, covariates: dict[str, np.ndarray]
+    spec: Specification,
+    table: Table | None,
+    ids: pd.Index,
+    covariates: dict[str, np.ndarray],
+    coding: Coding,
+    training: bool,
 ) -> Visits:
     if table is None:
         nothing = np.empty(0)
         return Visits(nothing.astype(int), nothing, {m.name: nothing for m in spec.markers}, {})
     subject, time = ids.get_indexer(table.ids), table.numbers(spec.time)
-    values = {m.name: table.expression(m.parsed.response, True) for m in spec.markers}
-    return Visits(subject, time, values, covariates).take(
-        np.lexsort((*values.values(), time, subject))
-    )
+    values, lower, upper = {}, {}, {}
+    for marker in spec.markers:
+        values[marker.name], limits = read_marker(marker, table, coding, training)
+        if marker.is_censored:
+            lower[marker.name], upper[marker.name] = limits.T
+    order = np.lexsort((*values.values(), time, subject))
+    return Visits(subject, time, values, covariates, lower, upper).take(order)
+
+
+def _with_visits_as_events(rows: Rows, visits: Visits, name: str) -> Rows:
+    """Split the rows at each visit that falls in one, and mark it as an event of process `name`."""
+    visits = visits.take(~np.all(np.isnan(list(visits.values.values())), axis=0))
+    row = latest(rows.subject, rows.start, visits.subject, visits.time, inclusive=False)
+    marks = (row + 1j * visits.time)[
+        (row >= 0) & (visits.time <= rows.stop[row]) & rows.at_risk[name][row]
+    ]
+    stops = np.union1d(np.arange(len(rows)) + 1j * rows.stop, marks)
+    parent, stop = stops.real.astype(int), stops.imag
+    pieces = rows.take(parent)
+    start = np.where(np.diff(parent, prepend=-1) == 0, np.roll(stop, 1), pieces.start)
+    events = {key: flags & (stop == pieces.stop) for key, flags in pieces.events.items()}
+    return replace(pieces, start=start, stop=stop, events=events | {name: np.isin(stops, marks)})
 
 
 def _read_rows(
@@ -120,9 +145,10 @@ def _read_rows(
     table.refuse(stop < start - tolerance, stop_name, "is before the start", "Correct those rows.")
     table.refuse(start < 0, start_name, "is negative", "Measure time from an earlier origin.")
 
-    events = {p.name: table.indicator(p.surv.status) for p in spec.processes}
+    events = {p.name: np.zeros(len(stop), dtype=bool) for p in spec.visit_process}
+    events |= {p.name: table.indicator(p.surv.status) for p in spec.outcomes}
     at_risk = {p.name: np.ones(len(stop), dtype=bool) for p in spec.processes}
-    for process in spec.recurrent:
+    for process in (*spec.recurrent, *spec.visit_process):
         if process.at_risk:
             at_risk[process.name] = table.indicator(Name(process.at_risk))
             table.refuse(

@@ -5,43 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign
-from jointrec_bayes.design.layout import ONE, Layout
-from jointrec_bayes.design.learning import measured_places
+from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign
+from jointrec_bayes.design.layout import Layout
+from jointrec_bayes.design.measurements import MarkerSums, Remainder, marker_arrays, measurements
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule, turned_rule
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.errors import DataError, counted, listed
-from jointrec_bayes.spec.calculus import evaluate
-
-
-@dataclass(frozen=True)
-class Measurements:
-    """One marker's measurements less any offset, with X and Z as (columns, measurements)."""
-
-    subject: np.ndarray
-    time: np.ndarray
-    y: np.ndarray
-    x: np.ndarray
-    z: np.ndarray
-
-
-@dataclass(frozen=True)
-class MarkerSums:
-    """Each subject's sums of squares and products, which are all that a Gaussian marker needs.
-
-    With R = (-X, y - X `centre`) and c = theta[`positions`] - `centre`, the residuals are R c.
-    Working about a `centre` near the estimates keeps the sums exact for a marker near 100,000.
-    """
-
-    positions: tuple[int, ...]
-    sigma: int
-    effects: tuple[int, ...]
-    centre: np.ndarray
-    count: np.ndarray
-    rr: np.ndarray
-    zr: tuple[np.ndarray, ...]
-    zz: tuple[tuple[np.ndarray, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -79,6 +49,7 @@ class CohortArrays:
 
     layout: Layout
     markers: tuple[MarkerSums, ...]
+    remainders: tuple[Remainder, ...]
     processes: tuple[ProcessArrays, ...]
     frailty_rule: NormalRule
     late_entry: LateEntry | None
@@ -88,6 +59,12 @@ class CohortArrays:
         """The number of subjects."""
         return self.processes[0].count.shape[0]
 
+    @property
+    def needs_effects(self) -> bool:
+        """Whether anything but Gaussian measurements depends on the random effects."""
+        predictors = [p.exposure.log_intensity for p in self.processes]
+        return any(each.effects for each in (*predictors, *(r.eta for r in self.remainders)))
+
 
 def cohort_arrays(
     blueprint: Blueprint, cohort: Cohort, resolution: Resolution, typical: np.ndarray, pooled: bool
@@ -96,7 +73,7 @@ def cohort_arrays(
 
     If `pooled`, terms that involve no latent effect keep only their total over subjects.
     """
-    markers = tuple(_marker_sums(blueprint, cohort, m, typical, pooled) for m in blueprint.markers)
+    markers, remainders = marker_arrays(blueprint, cohort, typical, pooled)
     processes = []
     for process in blueprint.processes:
         spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
@@ -107,7 +84,9 @@ def cohort_arrays(
     is_late = blueprint.spec.truncated and np.any(cohort.entry > 0)
     late_entry = _late_entry(blueprint, cohort, resolution, typical) if is_late else None
     frailty_rule = normal_rule(1, resolution.frailty)
-    return CohortArrays(blueprint.layout, markers, tuple(processes), frailty_rule, late_entry)
+    return CohortArrays(
+        blueprint.layout, markers, remainders, tuple(processes), frailty_rule, late_entry
+    )
 
 
 def _late_entry(
@@ -116,7 +95,7 @@ def _late_entry(
     """Lay out the time before entry, and turn the nodes along the effects that matter for it."""
     layout, exposures = blueprint.layout, []
     theta, direction = np.append(typical, 1), np.zeros((len(layout.sds), len(cohort)))
-    for cause in blueprint.processes[len(blueprint.spec.recurrent) :]:
+    for cause in blueprint.causes:
         spans = exposure(blueprint.spec, cohort, cause.part, cause.baseline.jumps)
         entry = cohort.entry[spans.subject]
         spans = replace(spans, stop=np.minimum(spans.stop, entry)).take(spans.start < entry)
@@ -148,25 +127,6 @@ def lay_nodes(
     return Exposure(grid.predictor(grid.log_intensity(process)), weights)
 
 
-def measurements(blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign) -> Measurements:
-    """Evaluate a marker's columns where it was measured."""
-    places, times = measured_places(cohort, marker.part)
-    frame = blueprint.frame(marker.part, cohort, places, times[None])
-    columns, offsets = (*marker.fixed, *marker.random), marker.part.parsed.offsets
-    matrix = frame.values(columns)[:, 0]
-    shifts = [np.ravel(evaluate(offset, frame.lookup).value + 0 * times) for offset in offsets]
-    labels = [*(column.label for column in columns), *map(str, offsets)]
-    for label, values in zip(labels, [*matrix, *shifts], strict=True):
-        if (bad := ~np.isfinite(values)).any():
-            ids = cohort.ids[np.unique(places.subject[bad])]
-            raise DataError(
-                f"visits: {label} is not finite in {counted(int(bad.sum()), 'row')} ({ids.name} "
-                f"{listed(ids)}). Correct the data, or shift the argument, as in log(x + 1)."
-            )
-    y = cohort.visits.values[marker.part.name][places.visit] - sum(shifts)
-    return Measurements(places.subject, times, y, *np.split(matrix, [len(marker.fixed)]))
-
-
 def check_follow_up(blueprint: Blueprint, cohort: Cohort) -> None:
     """Refuse a model that is not finite somewhere on the follow-up, its very ends included."""
     for marker in blueprint.markers:
@@ -183,26 +143,3 @@ def check_follow_up(blueprint: Blueprint, cohort: Cohort) -> None:
                 f"{counted(int(at_zero.sum()), 'row')} ({ids.name} {listed(ids)}), where a Weibull "
                 "rate is 0 or infinite. Choose another baseline, or give those rows some length."
             )
-
-
-def _marker_sums(
-    blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign, typical: np.ndarray, pooled: bool
-) -> MarkerSums:
-    measured, size = measurements(blueprint, cohort, marker), len(cohort)
-
-    def by_subject(rows: np.ndarray) -> np.ndarray:
-        return np.array([np.bincount(measured.subject, row, size) for row in rows], dtype=float)
-
-    centre = typical[list(marker.beta)]
-    r = np.vstack([-measured.x, measured.y - centre @ measured.x])
-    if pooled:
-        count, rr = np.array([r.shape[1] / size]), (r @ r.T).reshape(-1, 1) / size
-    else:
-        count = 1.0 * np.bincount(measured.subject, minlength=size)
-        rr = np.vstack([by_subject(row * r) for row in r])
-    zr = tuple(by_subject(z * r) for z in measured.z)
-    zz = tuple(tuple(by_subject(z * measured.z[: j + 1])) for j, z in enumerate(measured.z))
-    positions = (*marker.beta, ONE)
-    return MarkerSums(
-        positions, marker.sigma, marker.effects, np.append(centre, 0), count, rr, zr, zz
-    )

@@ -53,6 +53,15 @@ class Spline:
             columns[beyond] += self._curves(inside[beyond], nu=1) * (x - inside)[beyond, None]
         return np.ascontiguousarray(np.moveaxis(columns, -1, 0))
 
+    def as_cubes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Write a natural spline as slope (x - first knot) + the sum of jumps (x - knot)_+^3.
+
+        The slopes have one entry a column, and the jumps are (knots, columns).
+        """
+        middles = np.convolve(self.knots, [0.5, 0.5], mode="valid")
+        third = np.pad(self._curves(middles, nu=3), ((1, 1), (0, 0)))
+        return self._curves(self.knots[0], nu=1), np.diff(third, axis=0) / 6
+
 
 def b_splines(knots: list[float], degree: int) -> BSpline:
     """Build every B-spline on knots that include the two boundaries."""

@@ -9,17 +9,32 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort, Places
 from jointrec_bayes.design.baseline import Baseline
 from jointrec_bayes.design.bases import Spline
-from jointrec_bayes.design.columns import Column, Frame, expand_terms
-from jointrec_bayes.design.layout import Frailty, Layout, Parameter, Role
+from jointrec_bayes.design.columns import Column, Frame, Piece, expand_terms
+from jointrec_bayes.design.families import FAMILIES, Family
+from jointrec_bayes.design.layout import ONE, Frailty, Layout, Parameter, Role
 from jointrec_bayes.design.learning import Learnt
 from jointrec_bayes.design.segments import Segments, parts_read
 from jointrec_bayes.errors import FormulaError
-from jointrec_bayes.spec.factors import Basis
+from jointrec_bayes.spec.factors import Basis, Category
 from jointrec_bayes.spec.parts import Marker, Process, Recurrent, Terminal
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Name
 
 MAX_RANDOM_EFFECTS = 16
+
+
+@dataclass(frozen=True)
+class Site:
+    """A part's `(1 | site)`: each level's column and position, and the position of their sd.
+
+    For new subjects, `effect` is the place in b of the effect of a site that was not seen.
+    """
+
+    name: str
+    columns: tuple[Column, ...]
+    positions: tuple[int, ...]
+    sd: int
+    effect: int | None = None
 
 
 @dataclass(frozen=True)
@@ -30,8 +45,19 @@ class MarkerDesign:
     fixed: tuple[Column, ...]
     random: tuple[Column, ...]
     beta: tuple[int, ...]
-    sigma: int
+    scales: tuple[int, ...]
     effects: tuple[int, ...]
+    sites: tuple[Site, ...]
+
+    @property
+    def family(self) -> Family:
+        """The distribution of a measurement, whose own parameters are at `scales`."""
+        return FAMILIES[self.part.family]
+
+    @property
+    def sigma(self) -> int:
+        """The position of sigma, or of the constant 1 for a family that has none."""
+        return self.scales[0] if "sigma" in self.family.terms else ONE
 
 
 @dataclass(frozen=True)
@@ -53,6 +79,7 @@ class ProcessDesign:
     baseline: Baseline
     strata: tuple[Stratum, ...]
     roughness: int | None
+    sites: tuple[Site, ...]
 
     def grading(self, theta: np.ndarray | None) -> float:
         """Choose how strongly time nodes crowd the clock's zero, given typical parameters."""
@@ -78,9 +105,24 @@ class Blueprint:
         return next(marker for marker in self.markers if marker.part.name == name)
 
     @property
-    def has_links(self) -> bool:
-        """Whether any event process depends on the random effects."""
-        return bool(self.layout.sds) and any(p.part.parsed.links for p in self.processes)
+    def recurrent(self) -> list[ProcessDesign]:
+        """The recurrent outcomes."""
+        return [process for process in self.processes if process.part in self.spec.recurrent]
+
+    @property
+    def causes(self) -> list[ProcessDesign]:
+        """The terminal processes."""
+        return [process for process in self.processes if process.part in self.spec.terminal]
+
+    @property
+    def sites(self) -> list[Site]:
+        """Every part's site terms."""
+        return [
+            site
+            for parts in (self.markers, self.processes)
+            for part in parts
+            for site in part.sites
+        ]
 
     @property
     def latent_names(self) -> list[str]:
@@ -90,19 +132,33 @@ class Blueprint:
             for marker in self.markers
             for column in marker.random
         ]
+        for parts in (self.markers, self.processes):
+            effects += [
+                f"{p.part.name}:new {s.name}"
+                for p in parts
+                for s in p.sites
+                if s.effect is not None
+            ]
         owners = [self.processes[frailty.process].part.name for frailty in self.layout.frailties]
         return effects + ["frailty" if len(owners) == 1 else f"{name}:frailty" for name in owners]
 
     def cut_at_knots(self, process: ProcessDesign, spans: Segments, degree: int) -> Segments:
         """Cut spans at the knots of the splines of time, up to a degree, that a process reads."""
         for part in parts_read(self.spec, process.part):
-            for factor in part.parsed.factors:
-                if isinstance(factor, Basis) and factor.expression == Name(self.spec.time):
-                    basis = self.learnt.bases[part.name][factor.label]
-                    if isinstance(basis, Spline) and basis.degree <= degree:
-                        for knot in basis.knots[1:-1]:
-                            spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
+            for knot in self.time_knots(part, degree):
+                spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
         return spans
+
+    def time_knots(self, part: Marker | Process, degree: int) -> list[float]:
+        """List the knots of a part's splines of time, up to a degree."""
+        bases = [
+            self.learnt.bases[part.name][factor.label]
+            for factor in part.parsed.factors
+            if isinstance(factor, Basis) and factor.expression == Name(self.spec.time)
+        ]
+        return [
+            knot for b in bases if isinstance(b, Spline) and b.degree <= degree for knot in b.knots
+        ]
 
     def frame(
         self, part: Marker | Process, cohort: Cohort, places: Places, times: np.ndarray
@@ -132,8 +188,21 @@ class _Register:
     def coefficients(self, part: str, columns: tuple[Column, ...]) -> tuple[int, ...]:
         return tuple(self.add(part, column.label, "coefficient") for column in columns)
 
+    def sites(
+        self, spec: Specification, learnt: Learnt, part: Marker | Process
+    ) -> tuple[Site, ...]:
+        sites = []
+        for name in spec.sites(part):
+            sd, factor = self.add(part.name, f"sd({name})", "scale"), Category(name, Name(name))
+            pieces = [
+                Piece(f"{name}[{level}]", factor, level) for level in learnt.coding.levels[name]
+            ]
+            columns = tuple(Column((piece,)) for piece in pieces)
+            sites.append(Site(name, columns, self.coefficients(part.name, columns), sd))
+        return tuple(sites)
 
-def draw_up(spec: Specification, learnt: Learnt) -> Blueprint:
+
+def draw_up(spec: Specification, learnt: Learnt, new_sites: bool = False) -> Blueprint:
     """Expand every formula to columns, and give each parameter its place."""
     register = _Register()
     markers, sds, correlations = _marker_designs(spec, learnt, register)
@@ -147,12 +216,8 @@ def draw_up(spec: Specification, learnt: Learnt) -> Blueprint:
         if isinstance(part, Recurrent) and part.frailty:
             term = "frailty_sd" if part.frailty == "lognormal" else "frailty_variance"
             frailties.append(Frailty(part.frailty, register.add(part.name, term, "scale"), k))
-        if (
-            isinstance(part, Terminal)
-            and part.share_frailty
-            and frailties[:1]
-            and frailties[0].process == 0
-        ):
+        is_frail = any(first.frailty for first in spec.recurrent[:1])
+        if isinstance(part, Terminal) and part.share_frailty and is_frail:
             loading = (k, register.add(part.name, "frailty_loading", "coefficient"))
             frailties[0] = replace(frailties[0], loadings=(*frailties[0].loadings, loading))
         baseline = learnt.baselines[part.name]
@@ -160,10 +225,31 @@ def draw_up(spec: Specification, learnt: Learnt) -> Blueprint:
         strata = tuple(_stratum(part.name, baseline, level, register) for level in levels)
         is_smoothed = baseline.kind in ("spline", "piecewise")
         roughness = register.add(part.name, "log_rate_sd", "scale") if is_smoothed else None
-        processes.append(ProcessDesign(part, columns, coefficients, baseline, strata, roughness))
+        sites = register.sites(spec, learnt, part)
+        processes.append(
+            ProcessDesign(part, columns, coefficients, baseline, strata, roughness, sites)
+        )
     shapes = tuple(s.shape for p in processes for s in p.strata if s.shape is not None)
     layout = Layout(tuple(register.parameters), sds, correlations, tuple(frailties), shapes)
-    return Blueprint(spec, learnt, markers, tuple(processes), layout)
+    blueprint = Blueprint(spec, learnt, markers, tuple(processes), layout)
+    return _with_new_sites(blueprint) if new_sites else blueprint
+
+
+def _with_new_sites(blueprint: Blueprint) -> Blueprint:
+    """Append to b one independent effect for each site term, whose sd is that of the sites."""
+    sds = list(blueprint.layout.sds)
+
+    def opened[D: (MarkerDesign, ProcessDesign)](design: D) -> D:
+        sites = tuple(replace(site, effect=len(sds) + k) for k, site in enumerate(design.sites))
+        sds.extend(site.sd for site in sites)
+        return replace(design, sites=sites)
+
+    markers, processes = (
+        tuple(opened(m) for m in blueprint.markers),
+        tuple(opened(p) for p in blueprint.processes),
+    )
+    layout = replace(blueprint.layout, sds=tuple(sds))
+    return replace(blueprint, markers=markers, processes=processes, layout=layout)
 
 
 def _stratum(part: str, baseline: Baseline, level: str | None, register: _Register) -> Stratum:
@@ -184,10 +270,11 @@ def _marker_designs(
     for part in spec.markers:
         name, first_effect = part.name, len(sds)
         fixed = expand_terms(part.parsed.terms, learnt.coding, {})
-        beta, sigma = register.coefficients(name, fixed), register.add(name, "sigma", "scale")
+        beta = register.coefficients(name, fixed)
+        scales = tuple(register.add(name, term, "scale") for term in FAMILIES[part.family].terms)
         random: list[Column] = []
         blocks = []
-        for bracket in part.parsed.random:
+        for bracket in (each for each in part.parsed.random if each.group == spec.id):
             columns = expand_terms(bracket.terms, learnt.coding, {})
             if bracket.correlated:
                 blocks.append(list(enumerate((c.label for c in columns), start=len(sds))))
@@ -204,5 +291,6 @@ def _marker_designs(
             for (column, first), (row, second) in pairs
         ]
         effects = tuple(range(first_effect, len(sds)))
-        markers.append(MarkerDesign(part, fixed, tuple(random), beta, sigma, effects))
+        sites = register.sites(spec, learnt, part)
+        markers.append(MarkerDesign(part, fixed, tuple(random), beta, scales, effects, sites))
     return tuple(markers), tuple(sds), tuple(correlations)

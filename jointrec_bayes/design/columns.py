@@ -56,6 +56,12 @@ class Column:
         """The feature of a marker that multiplies this column, if any."""
         return next((p.factor for p in self.pieces if isinstance(p.factor, Link)), None)
 
+    @property
+    def bend(self) -> int | None:
+        """Which spline column of its link's feature this is, if the link is nonlinear."""
+        which = [p.which for p in self.pieces if isinstance(p.factor, Link) and p.factor.bend]
+        return next((k for k in which if isinstance(k, int)), None)
+
 
 def expand_terms(
     terms: Sequence[Term], coding: Coding, random_terms: Mapping[str, list[str]]
@@ -112,6 +118,8 @@ def _pieces(
                 return [Piece(f"{label}[{level}]", factor, level) for level in levels]
             others = [level for level in levels if level != (reference or levels[0])]
             return [Piece(f"{label}[T.{level}]", factor, level) for level in others]
+        case Link(bend=Basis(label, size=size)):
+            return [Piece(f"{label}[{k + 1}]", factor, k) for k in range(size)]
         case Basis(label):
             return [Piece(f"{label}[{k + 1}]", factor, k) for k in range(factor.size)]
         case Link(kind="shared", marker=marker, effect=effect):

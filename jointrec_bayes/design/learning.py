@@ -1,6 +1,6 @@
 """What a model learns from its training data and then keeps: levels and knots."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,8 @@ from jointrec_bayes.data.cohort import Coding, Cohort, Places
 from jointrec_bayes.design.baseline import Baseline, learn_baseline
 from jointrec_bayes.design.bases import Polynomial, Spline, learn_basis
 from jointrec_bayes.design.columns import Frame
-from jointrec_bayes.design.segments import event_moments, exposure
+from jointrec_bayes.design.families import FAMILIES
+from jointrec_bayes.design.segments import Segments, event_moments, exposure, moments
 from jointrec_bayes.errors import DataError
 from jointrec_bayes.spec.calculus import evaluate
 from jointrec_bayes.spec.factors import Basis, columns_read
@@ -45,10 +46,10 @@ def learn(spec: Specification, cohort: Cohort) -> Learnt:
     """Place every knot that the user left to the data."""
     bases, baselines = {}, {}
     for marker in spec.markers:
-        places, times = measured_places(cohort, marker)
+        places = measured_places(cohort, marker)
         bases[marker.name] = {
             basis.label: learn_basis(
-                basis, *[_argument(spec, cohort, marker, basis, places, times)] * 2
+                basis, *[_argument(spec, cohort, marker, basis, places, places.stop)] * 2
             )
             for basis in _bases(marker)
         }
@@ -71,14 +72,21 @@ def learn(spec: Specification, cohort: Cohort) -> Learnt:
                 sample = np.unique(spans.subject + 1j * ends[1]).imag
             reach = np.concatenate([sample, *ends])
             bases[process.name][basis.label] = learn_basis(basis, sample, reach)
+        for link in process.parsed.links:
+            if link.bend:
+                marker = next(marker for marker in spec.markers if marker.name == link.marker)
+                places = measured_places(cohort, marker)
+                seen = cohort.visits.values[marker.name][places.visit]
+                sample = (FAMILIES[marker.family].rough(seen, places.subject) - link.ref) / link.per
+                bases[process.name][link.bend.label] = learn_basis(link.bend, sample, sample)
     return Learnt(cohort.coding, bases, baselines)
 
 
-def measured_places(cohort: Cohort, marker: Marker) -> tuple[Places, np.ndarray]:
+def measured_places(cohort: Cohort, marker: Marker) -> Segments:
     """Find where and when a marker was measured. A measurement reads its own visit's row."""
     visit = np.flatnonzero(~np.isnan(cohort.visits.values[marker.name]))
-    subject, times = cohort.visits.subject[visit], cohort.visits.time[visit]
-    return Places(subject, cohort.places(subject, times, inclusive=True).row, visit), times
+    instants = moments(cohort, None, cohort.visits.subject[visit], cohort.visits.time[visit])
+    return replace(instants, visit=visit)
 
 
 def _bases(part: Marker | Process) -> list[Basis]:

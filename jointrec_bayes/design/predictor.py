@@ -7,13 +7,15 @@ monomials by curve leaves very little to compute at each time node.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign, Stratum
-from jointrec_bayes.design.columns import Column, Frame
+from jointrec_bayes.design.columns import Column
+from jointrec_bayes.design.features import Cube, Monomial, feature, site_terms
 from jointrec_bayes.design.layout import ONE, Layout
 from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.errors import DataError, counted, listed
@@ -21,26 +23,12 @@ from jointrec_bayes.spec.calculus import evaluate
 from jointrec_bayes.spec.factors import Link
 
 
-class Monomial(NamedTuple):
-    """theta[left] * theta[right] * b[effect] * fixed * curve. `label` is for error messages."""
-
-    label: str
-    left: int
-    fixed: Any
-    curve: Any = 1.0
-    effect: int | None = None
-    right: int = ONE
-
-    def values(self, shape: tuple[int, ...]) -> np.ndarray:
-        """Give fixed x curve on a grid of shape (nodes, segments)."""
-        return np.broadcast_to(self.fixed * self.curve, shape)
-
-
 @dataclass(frozen=True)
 class Block:
     """The monomials that share a curve and an effect.
 
     `columns` has a row for each, over segments, over nodes x segments if `dense`, or of length 1.
+    `cube` picks one of the predictor's bends, and one of that bend's knots.
     """
 
     curve: int | None
@@ -49,6 +37,15 @@ class Block:
     right: tuple[int, ...]
     columns: np.ndarray
     dense: bool
+    cube: tuple[int, int] | None
+
+
+@dataclass(frozen=True)
+class Bend:
+    """A feature that enters through a natural spline, and the spline's knots."""
+
+    feature: "Predictor"
+    knots: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -58,6 +55,7 @@ class Predictor:
     blocks: tuple[Block, ...]
     curves: tuple[np.ndarray, ...]
     subject: np.ndarray | None
+    bends: tuple[Bend, ...]
 
     @property
     def effects(self) -> list[int]:
@@ -79,34 +77,19 @@ class Grid:
         """Put one node on each instant."""
         return cls(blueprint, cohort, instants, instants.stop[None])
 
-    def feature(self, link: Link, frames: dict[str, Frame] | None = None) -> Iterator[Monomial]:
-        """Expand a marker's value, slope or random effect, as (feature - ref) / per."""
-        marker = self.blueprint.marker(link.marker)
-        if link.kind == "shared":
-            position = [column.label for column in marker.random].index(str(link.effect))
-            yield Monomial(link.label, ONE, 1.0, effect=marker.effects[position])
-            return
-        frame = self.blueprint.frame(marker.part, self.cohort, self.segments, self.times)
-        frame = frame if frames is None else frames.setdefault(link.marker, frame)
-        owners = [(beta, None) for beta in marker.beta] + [(ONE, b) for b in marker.effects]
-        parts = [(column.label, *frame.split(column)) for column in (*marker.fixed, *marker.random)]
-        for offset in marker.part.parsed.offsets:
-            owners.append((ONE, None))
-            parts.append((str(offset), 1.0, evaluate(offset, frame.lookup)))
-        for (left, effect), (label, fixed, (value, slope)) in zip(owners, parts, strict=True):
-            if (curve := slope if link.kind == "slope" else value) is not None:
-                yield Monomial(f"The {link.kind} of {label}", left, fixed / link.per, curve, effect)
-        if link.ref:
-            yield Monomial(link.label, ONE, -link.ref / link.per)
+    def feature(self, link: Link) -> list[Monomial]:
+        """Expand a link's feature, as (feature - ref) / per."""
+        return feature(self.blueprint, self.cohort, self.segments, self.times, link)
 
     def terms(
         self, process: ProcessDesign, columns: Iterable[tuple[Column, int]] | None = None
     ) -> Iterator[Monomial]:
         """Expand an event formula's right-hand side, or some (column, coefficient) pairs of it."""
         frame = self.blueprint.frame(process.part, self.cohort, self.segments, self.times)
-        marker_frames: dict[str, Frame] = {}
+        features = cache(self.feature)
         if columns is None:
             columns = zip(process.columns, process.coefficients, strict=True)
+            yield from site_terms(process.sites, frame)
             for offset in process.part.parsed.offsets:
                 yield Monomial(str(offset), ONE, 1.0, evaluate(offset, frame.lookup).value)
         for column, coefficient in columns:
@@ -114,7 +97,12 @@ class Grid:
             if column.link is None:
                 yield Monomial(column.label, coefficient, fixed, curve)
                 continue
-            for each in self.feature(column.link, marker_frames):
+            monomials = features(column.link)
+            if column.link.bend and column.bend is not None:
+                monomials = _bent(
+                    column.link, monomials, frame.bases[column.link.bend.label], column.bend
+                )
+            for each in monomials:
                 product = {"fixed": each.fixed * fixed, "curve": each.curve * curve}
                 yield each._replace(right=coefficient, **product)
 
@@ -147,7 +135,10 @@ class Grid:
         If `pooled`, what no random effect multiplies is spread evenly over subjects, which keeps
         the cohort's total and costs nothing per subject.
         """
-        size, summed = len(self.cohort), []
+        size, summed, monomials = len(self.cohort), [], list(monomials)
+        if any(each.cube for each in monomials):
+            # A nonlinear link cannot be summed beforehand.
+            return collect(map(self._finite, monomials), self.segments.subject)
         for each in map(self._finite, monomials):
             values = each.values(self.times.shape).sum(axis=0)
             total = np.bincount(self.segments.subject, values, size).astype(float)
@@ -169,6 +160,16 @@ class Grid:
         )
 
 
+def _bent(link: Link, monomials: list[Monomial], spline: Any, column: int) -> list[Monomial]:
+    """Expand one column of a natural spline of a feature, into a line and cubes."""
+    slopes, jumps = spline.as_cubes()
+    line = [*monomials, Monomial(link.label, ONE, -spline.knots[0])]
+    return [each._replace(fixed=each.fixed * slopes[column]) for each in line] + [
+        Monomial(link.label, ONE, jump, cube=Cube(link, tuple(monomials), knot))
+        for knot, jump in zip(spline.knots, jumps[:, column], strict=True)
+    ]
+
+
 def baseline_terms(
     layout: Layout, process: ProcessDesign, stratum: Stratum, clock: np.ndarray, member: Any
 ) -> Iterator[Monomial]:
@@ -185,20 +186,28 @@ def baseline_terms(
 def collect(monomials: Iterable[Monomial], subject: np.ndarray | None) -> Predictor:
     """Group monomials by their curve and their effect."""
     curves: list[np.ndarray] = []
-    groups: dict[tuple[int | None, int | None, bool], dict[tuple[int, int], Any]] = {}
-    for _, left, fixed, curve, effect, right in monomials:
-        which = None
+    groups: dict[tuple[Any, ...], dict[tuple[int, int], Any]] = {}
+    bends: dict[Link, tuple[Predictor, list[float]]] = {}
+    for _, left, fixed, curve, effect, right, cube in monomials:
+        which = place = None
+        if cube:
+            if cube.link not in bends:
+                bends[cube.link] = (collect(cube.feature, subject), [])
+            knots = bends[cube.link][1]
+            knots += [cube.knot] * (cube.knot not in knots)
+            place = (list(bends).index(cube.link), knots.index(cube.knot))
         if np.ndim(curve) < 2:
             fixed = fixed * curve
         else:
             same = (k for k, known in enumerate(curves) if np.array_equal(known, curve))
             if (which := next(same, len(curves))) == len(curves):
                 curves.append(np.ascontiguousarray(curve, dtype=float))
-        group = groups.setdefault((which, effect, np.ndim(fixed) == 2), {})
+        group = groups.setdefault((which, effect, np.ndim(fixed) == 2, place), {})
         group[left, right] = group.get((left, right), 0.0) + fixed
     blocks = []
-    for (which, effect, dense), group in groups.items():
+    for (which, effect, dense, place), group in groups.items():
         lefts, rights = zip(*group, strict=True)
         columns = np.stack([column.ravel() for column in np.broadcast_arrays(*group.values())])
-        blocks.append(Block(which, effect, lefts, rights, columns, dense))
-    return Predictor(tuple(blocks), tuple(curves), subject)
+        blocks.append(Block(which, effect, lefts, rights, columns, dense, place))
+    bent = tuple(Bend(inner, np.array(knots)) for inner, knots in bends.values())
+    return Predictor(tuple(blocks), tuple(curves), subject, bent)

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.design.arrays import measurements
-from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign, Stratum
+from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign, Site, Stratum
 from jointrec_bayes.design.columns import Column
+from jointrec_bayes.design.layout import ONE
+from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError
@@ -79,7 +80,8 @@ class MarkerScale:
 
     mean: float
     sd: float
-    slope: float
+    duration: float
+    typical_time: float
     effects: dict[str, float]
 
     def of(self, link: Link) -> tuple[float, float]:
@@ -87,7 +89,10 @@ class MarkerScale:
         if link.kind == "shared":
             return 0.0, self.effects[str(link.effect)]
         if link.kind == "slope":
-            return 0.0, self.slope / link.per
+            return 0.0, self.sd / self.duration / link.per
+        if link.kind == "area":
+            length = min(link.window or np.inf, self.typical_time)
+            return self.mean * length / link.per, self.sd * length / link.per
         return (self.mean - link.ref) / link.per, self.sd / link.per
 
 
@@ -194,9 +199,13 @@ def _add_marker(
             f"visits[{marker.part.name!r}] has fewer than two different values, so it cannot be "
             "modelled. Check the column, or leave the marker out."
         )
-    mean, sd, equal = float(measured.y.mean()), float(measured.y.std()), np.ones(len(measured.y))
-    mixing, spreads = _centred(marker.fixed, measured.x, equal)
-    fitted = np.linalg.lstsq((measured.x / spreads[:, None]).T, measured.y)[0] / spreads
+    rough, equal = marker.family.rough(measured.y, measured.subject), np.ones(len(measured.y))
+    x, z = measured.x[: len(marker.fixed)], measured.z
+    mean, sd = float(np.mean(rough - measured.offset)), float(np.std(rough - measured.offset))
+    # On the logit and log scales a unit is a typical effect, whatever the data's spread.
+    sd = sd if marker.sigma != ONE else max(sd, 1.0)
+    mixing, spreads = _centred(marker.fixed, x, equal)
+    fitted = np.linalg.lstsq((x / spreads[:, None]).T, rough - measured.offset)[0] / spreads
     # Without an intercept, the other columns have to carry the marker's level.
     has_intercept = Column(()) in marker.fixed
     size = sd if has_intercept else float(np.hypot(mean, sd))
@@ -206,18 +215,34 @@ def _add_marker(
             prior = Prior("Normal", mu=mean, sigma=2.5 * sd)
             slot = replace(slot, prior=prior, applies_to="the marker at the mean of every term")
         slots[position] = replace(slot, start=float(mixing[j] @ fitted))
-    prior = Prior("HalfNormal", sigma=2 * sd)
-    slots[marker.sigma] = Slot({marker.sigma: 1}, prior, sd / 2, sd / 20, knee=10 * sd)
+    own = {
+        "sigma": (Prior("HalfNormal", sigma=2 * sd), sd / 2, sd / 20, 10 * sd),
+        "nu": (Prior("Gamma", alpha=2, beta=0.1), 8.0, 2.0, 300.0),
+        "dispersion": (Prior("LogNormal", mu=1, sigma=2), 3.0, 0.5, 1e4),
+    }
+    for term, position in zip(marker.family.terms, marker.scales, strict=True):
+        slots[position] = Slot({position: 1}, *own[term])
+    _add_sites(slots, marker.sites, sd)
 
-    mixing, spreads = _centred(marker.random, measured.z, equal)
+    mixing, spreads = _centred(marker.random, z, equal)
     effect_sizes = np.linalg.norm(np.linalg.inv(mixing) * sd / spreads, axis=1)
     for effect, typical in zip(marker.effects, effect_sizes.tolist(), strict=True):
         position, prior = blueprint.layout.sds[effect], Prior("HalfNormal", sigma=2 * typical)
         slots[position] = Slot({position: 1}, prior, typical / 2, typical / 20, knee=typical / 10)
     duration = float(measured.time.std() or cohort.exit.mean() or 1)
     labels = [column.label for column in marker.random]
-    level = float(np.nanmean(cohort.visits.values[marker.part.name]))
-    return MarkerScale(level, sd, sd / duration, dict(zip(labels, effect_sizes, strict=True)))
+    sizes, typical_time = (
+        dict(zip(labels, effect_sizes, strict=True)),
+        float(cohort.exit.mean() / 2),
+    )
+    return MarkerScale(float(rough.mean()), sd, duration, typical_time, sizes)
+
+
+def _add_sites(slots: dict[int, Slot], sites: tuple[Site, ...], scale: float) -> None:
+    for site in sites:
+        prior = Prior("HalfNormal", sigma=scale)
+        slots[site.sd] = Slot({site.sd: 1}, prior, 0.3 * scale, 0.1 * scale, knee=0.3 * scale)
+        slots |= {k: Slot({k: 1}, None, 0.0, 1.0, shrunk_by=site.sd) for k in site.positions}
 
 
 def _add_process(
@@ -241,6 +266,10 @@ def _add_process(
     for row, column in zip(values, columns, strict=True):
         if column.link:
             level, spread = scales[column.link.marker].of(column.link)
+            if column.link.bend:
+                # Over the marker's range, a natural spline's columns vary by about a quarter.
+                at_level = frame.bases[column.link.bend.label](np.array([level]))
+                level, spread = at_level[column.bend].item(), 0.25
             row *= level + spread * signs
     mixing, spreads = _centred(
         columns, values.reshape(len(columns), -1), np.tile(weights.ravel(), 2)
@@ -259,6 +288,7 @@ def _add_process(
         share = share if share.any() else weights
         clock = times - spans.origin
         _add_baseline(slots, process, stratum, clock, share / share.sum(), crude, at_means)
+    _add_sites(slots, process.sites, 1.0)
     if process.roughness is not None:
         prior = Prior("LogNormal", mu=np.log(0.3), sigma=1)
         slots[process.roughness] = Slot({process.roughness: 1}, prior, 0.3, 0.2, knee=100.0)

@@ -119,24 +119,51 @@ def exposure(spec: Specification, cohort: Cohort, process: Process, jumps: list[
 
 
 def smoothed(spec: Specification, cohort: Cohort, process: Process, spans: Segments) -> Segments:
-    """Cut spans where a visit changes a covariate, or a term has a corner."""
-    visits = cohort.visits
-    for name, for_marker in _covariates_read(spec, process):
+    """Cut spans wherever a term of the process, or of a trajectory that it reads, is not smooth."""
+    for part in parts_read(spec, process):
+        spans = _smoothed_for(spec, cohort, part, spans)
+        for link in process.parsed.links:
+            if link.marker == part.name and (delay := link.lag or link.window) and len(spans):
+                pieces = marker_pieces(spec, cohort, part, float(spans.stop.max()))
+                spans = spans.cut_subjects(pieces.subject, pieces.start + delay)
+    return spans
+
+
+def marker_pieces(
+    spec: Specification, cohort: Cohort, marker: Marker | Process, stop: float
+) -> Segments:
+    """Cut each subject's time from 0 to `stop` into the pieces on which a trajectory is smooth."""
+    everyone, rows = np.arange(len(cohort)), cohort.rows
+    pieces = replace(
+        moments(cohort, None, everyone, 0.0 * everyone), stop=np.full(len(cohort), stop)
+    )
+    for name in filter(rows.covariates.__contains__, spec.covariates(marker)):
+        changed = rows.changes(rows.covariates[name])
+        pieces = pieces.cut_subjects(rows.subject[changed], rows.start[changed])
+    pieces = replace(pieces, row=cohort.places(pieces.subject, pieces.stop, inclusive=False).row)
+    return _smoothed_for(spec, cohort, marker, pieces)
+
+
+def _smoothed_for(
+    spec: Specification, cohort: Cohort, part: Marker | Process, spans: Segments
+) -> Segments:
+    """Cut spans where a visit changes one of a part's covariates, or a term has a corner."""
+    visits, for_marker = cohort.visits, isinstance(part, Marker)
+    for name in spec.covariates(part):
         if cohort.reads_visits(name, for_marker):
             changed = visits.changes(visits.covariates[name])
             spans = spans.cut_subjects(visits.subject[changed], visits.time[changed])
     spans = replace(spans, visit=cohort.places(spans.subject, spans.start, inclusive=True).visit)
-    for part in parts_read(spec, process):
-        for corner in _corners(part, spec.time):
-            side = partial(_side_of, corner, spec.time, cohort, isinstance(part, Marker))
-            crossing = np.flatnonzero(side(spans, spans.start) * side(spans, spans.stop) < 0)
-            crossed = spans.take(crossing)
-            low, high, sign = crossed.start, crossed.stop, side(crossed, crossed.start)
-            for _ in range(50):
-                middle = (low + high) / 2
-                before = side(crossed, middle) == sign
-                low, high = np.where(before, middle, low), np.where(before, high, middle)
-            spans = spans.cut(crossing, high)
+    for corner in _corners(part, spec.time):
+        side = partial(_side_of, corner, spec.time, cohort, for_marker)
+        crossing = np.flatnonzero(side(spans, spans.start) * side(spans, spans.stop) < 0)
+        crossed = spans.take(crossing)
+        low, high, sign = crossed.start, crossed.stop, side(crossed, crossed.start)
+        for _ in range(50):
+            middle = (low + high) / 2
+            before = side(crossed, middle) == sign
+            low, high = np.where(before, middle, low), np.where(before, high, middle)
+        spans = spans.cut(crossing, high)
     return spans
 
 

@@ -22,11 +22,10 @@ class Course:
     """
 
     def __init__(self, window: Window) -> None:
-        blueprint, count = window.blueprint, len(window.blueprint.spec.recurrent)
-        recurrent, causes = blueprint.processes[:count], list(blueprint.processes[count:])
+        recurrent, causes = window.blueprint.recurrent, window.blueprint.causes
         self.window = window
         self.causes = [cause.part.name for cause in causes]
-        self.names_parts = count > 1 or len(causes) > 1
+        self.names_parts = len(recurrent) > 1 or len(causes) > 1
         self.rates = {p.part.name: window.rates([p, *causes], _NODES) for p in recurrent}
         self.terminal_rates = window.rates(causes, _NODES) if causes and not recurrent else []
         self.recursions = {

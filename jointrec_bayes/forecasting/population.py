@@ -157,7 +157,7 @@ class _Starters:
             feature = grid.feature(Link("value", "value", marker.name))
             self.values[marker.name] = grid.predictor(feature)
         self.rates: dict[str, Predictor] = {}
-        for process in blueprint.processes[: len(spec.recurrent)]:
+        for process in blueprint.recurrent:
             grid = every_subject_at(blueprint, starters, process.part, times)
             self.rates[process.part.name] = grid.predictor(grid.log_intensity(process))
 

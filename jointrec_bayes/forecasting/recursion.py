@@ -122,7 +122,7 @@ class Recursion:
                 grid.terms(process) if process.part.on_gap_clock else grid.log_intensity(process)
             )
             later.append(Rate(grid.predictor(terms), weights, first.process))
-        causes = blueprint.processes[len(blueprint.spec.recurrent) :]
+        causes = blueprint.causes
         return _Cells(window, first, later, [window.rates([cause], _NODES)[0] for cause in causes])
 
     def _baseline(self, latent: Latent, points: np.ndarray) -> Cumulative:

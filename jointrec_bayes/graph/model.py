@@ -4,6 +4,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.dist_math import normal_lcdf
 from pytensor.gradient import disconnected_grad
 
 from jointrec_bayes.graph import elementary
@@ -21,6 +22,8 @@ def _ops(exp: Any, log: Any) -> Ops:
         exp=exp,
         log=log,
         log1p=pt.log1p,
+        expm1=pt.expm1,
+        log_ndtr=lambda x: normal_lcdf(0.0, 1.0, x),
         sqrt=pt.sqrt,
         softplus=lambda x: pt.maximum(x, 0) + log(1 + exp(-abs(x))),
         sigmoid=pt.sigmoid,

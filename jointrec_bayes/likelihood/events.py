@@ -13,13 +13,13 @@ from jointrec_bayes.likelihood.gaussian import (
     solve_upper,
 )
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
-from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
+from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, exact_over_stand_in
 from jointrec_bayes.ops import Array, Ops, pick
 
 
 @dataclass(frozen=True)
 class Events:
-    r"""Every event process at known (extended) parameters.
+    r"""Every event process, and the measurements that are not Gaussian, at extended parameters.
 
     Given the latent effects, a subject's log likelihood for a process is
     :math:`\sum_{\text{events}} \log\lambda(t) - \int \lambda(t)\,dt`.
@@ -30,13 +30,15 @@ class Events:
     theta: Array
     hazards: tuple[Hazard, ...]
     at_events: tuple[Linear, ...]
+    remainders: tuple[Linear, ...]
 
     @classmethod
     def of(cls, xp: Ops, arrays: CohortArrays, theta: Array) -> "Events":
         """Evaluate all that does not depend on the latent effects."""
         hazards = tuple(Hazard.of(xp, p.exposure, theta, arrays.size) for p in arrays.processes)
         at_events = tuple(Linear.of(p.at_events, theta, None) for p in arrays.processes)
-        return cls(xp, arrays, theta, hazards, at_events)
+        remainders = tuple(Linear.of(each.eta, theta, None) for each in arrays.remainders)
+        return cls(xp, arrays, theta, hazards, at_events, remainders)
 
     def tallies(self, effects: Vector) -> list[Tally]:
         """Give each process's event counts and cumulative intensities, without frailty."""
@@ -52,7 +54,14 @@ class Events:
         """Give the terms of the log likelihood that no frailty touches."""
         frail = {p for f in self.arrays.layout.frailties for p in (f.process, *dict(f.loadings))}
         exposure = sum(tally.total for k, tally in enumerate(tallies) if k not in frail)
-        return sum(each.at(effects)[..., 0, :] for each in self.at_events) - exposure
+        terms = [(each, each.at(effects)) for each in self.at_events]
+        for remainder, eta in zip(self.arrays.remainders, self.remainders, strict=True):
+            ratios = exact_over_stand_in(self.xp, remainder, self.theta, eta.at(effects)[..., 0, :])
+            terms.append((eta, ratios[..., None, :]))
+        return (
+            sum(each.by_subject(self.xp, values, self.arrays.size) for each, values in terms)
+            - exposure
+        )
 
     def log_likelihood(self, effects: Vector) -> Array:
         """Give each subject's log likelihood at known random effects, frailties integrated out."""
@@ -117,7 +126,8 @@ class Events:
                 continue
             masses = hazard.masses(around)
             total = hazard.by_subject(masses) + TINY
-            weighted = {i: masses * hazard.log_intensity.loading(i) for i in moved}
+            loadings = {i: hazard.log_intensity.loading(i, around) for i in moved}
+            weighted = {i: masses * loadings[i] for i in moved}
             average = [
                 hazard.by_subject(weighted[i]) / total if i in moved else 0.0 for i in range(size)
             ]
@@ -129,12 +139,11 @@ class Events:
             discount = 1 / (1 + expected * extra)
             level_pull = (expected * variance + 1) * surplus * discount
             for i in moved:
-                at_events = self.at_events[k].loading(i)[..., 0, :]
+                summed = self.at_events[k]
+                at_events = summed.by_subject(xp, summed.loading(i, around), self.arrays.size)
                 gradient[i] = gradient[i] + at_events + (level_pull - process.count) * average[i]
                 for j in moved[: moved.index(i) + 1]:
-                    second = (
-                        hazard.by_subject(weighted[i] * hazard.log_intensity.loading(j)) / total
-                    )
+                    second = hazard.by_subject(weighted[i] * loadings[j]) / total
                     spread = expected * (second - average[i] * average[j])
                     precision[i][j] = (
                         precision[i][j] + spread + expected * discount * average[i] * average[j]

@@ -17,31 +17,58 @@ def extend(xp: Ops, layout: Layout, theta: Array) -> Array:
 
 @dataclass(frozen=True)
 class Linear:
-    """A predictor at known parameters: a linear function of the random effects."""
+    """A predictor at known parameters: linear in the random effects, but for its bends."""
 
     predictor: Predictor
     sums: tuple[Array, ...]
+    features: tuple["Linear", ...]
 
     @classmethod
     def of(cls, predictor: Predictor, theta: Array, like: Array) -> "Linear":
-        """Sum each block at extended parameters. `like` has the shape (nodes, segments)."""
-        return cls(predictor, tuple(_sum(block, theta, like) for block in predictor.blocks))
+        """Sum blocks at extended parameters. `like` is (nodes, segments), or None for 1 node."""
+        features = tuple(cls.of(bend.feature, theta, like) for bend in predictor.bends)
+        return cls(
+            predictor, tuple(_sum(block, theta, like) for block in predictor.blocks), features
+        )
 
     def at(self, effects: Vector) -> Array:
         """Evaluate at each subject's random effects, to shape (..., nodes, segments)."""
-        subject = self.predictor.subject
-        on_segments = [(b if subject is None else b[..., subject])[..., None, :] for b in effects]
-        return self._along_curves(
-            [
+        subject, pieces = self.predictor.subject, []
+        on_segments = {
+            k: (effects[k] if subject is None else effects[k][..., subject])[..., None, :]
+            for k in (self.predictor.effects if effects else [])
+        }
+        features = [feature.at(effects) for feature in self.features]
+        for block, total in zip(self.predictor.blocks, self.sums, strict=True):
+            if block.cube:
+                beyond = self._beyond_knot(block.cube, features)
+                total = total * beyond * beyond * beyond
+            pieces.append(
                 (block, total if block.effect is None else total * on_segments[block.effect])
-                for block, total in zip(self.predictor.blocks, self.sums, strict=True)
-            ]
-        )
+            )
+        return self._along_curves(pieces)
 
-    def loading(self, effect: int) -> Array:
-        """Give the derivative with respect to one random effect."""
-        pairs = zip(self.predictor.blocks, self.sums, strict=True)
-        return self._along_curves([pair for pair in pairs if pair[0].effect == effect])
+    def loading(self, effect: int, effects: Vector) -> Array:
+        """Give the derivative with respect to one random effect, at `effects`."""
+        features, pieces = [feature.at(effects) for feature in self.features], []
+        for block, total in zip(self.predictor.blocks, self.sums, strict=True):
+            if block.cube:
+                inner = self.features[block.cube[0]].loading(effect, effects)
+                pieces.append(
+                    (block, 3 * total * self._beyond_knot(block.cube, features) ** 2 * inner)
+                )
+            elif block.effect == effect:
+                pieces.append((block, total))
+        return self._along_curves(pieces)
+
+    def by_subject(self, xp: Ops, values: Array, size: int) -> Array:
+        """Add up values (..., nodes, segments) over each subject's nodes."""
+        totals, subject = values.sum(axis=-2), self.predictor.subject
+        return totals if subject is None else xp.sum_by(totals + 0 * subject, subject, size)
+
+    def _beyond_knot(self, cube: tuple[int, int], features: Vector) -> Array:
+        gap = features[cube[0]] - self.predictor.bends[cube[0]].knots[cube[1]]
+        return (gap + abs(gap)) / 2
 
     def _along_curves(self, pieces: list[tuple[Block, Array]]) -> Array:
         gathered: dict[tuple[int | None, bool], Array] = {}
@@ -74,8 +101,7 @@ class Hazard:
 
     def by_subject(self, masses: Array) -> Array:
         """Add up each subject's nodes."""
-        totals, subject = masses.sum(axis=-2), self.log_intensity.predictor.subject
-        return totals if subject is None else self.xp.sum_by(totals, subject, self.size)
+        return self.log_intensity.by_subject(self.xp, masses, self.size)
 
     def cumulative(self, effects: Vector) -> Array:
         """Integrate the intensity over each subject's time at risk."""
@@ -92,4 +118,8 @@ def _sum(block: Block, theta: Array, like: Array) -> Array:
         if set(block.right) != {ONE}:
             coefficients = coefficients * theta[..., block.right]
         total = coefficients @ block.columns
-    return total.reshape((*total.shape[:-1], *like.shape)) if block.dense else total[..., None, :]
+    return (
+        total.reshape((*total.shape[:-1], *like.shape))
+        if block.dense and like is not None
+        else total[..., None, :]
+    )

@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.design.families import FAMILIES, Normal
 from jointrec_bayes.design.layout import Layout
+from jointrec_bayes.design.measurements import Remainder
 from jointrec_bayes.likelihood.gaussian import (
     Gaussian,
     Triangle,
@@ -100,3 +102,15 @@ def given_measurements(xp: Ops, arrays: CohortArrays, theta: Array) -> tuple[Gau
     volume = log_determinant(xp, root) + log_determinant(xp, prior_root)
     log_likelihood = seen.at_zero + 0.5 * dot(scores, scores) - volume
     return Gaussian(solve_upper(root, scores), precision, root), log_likelihood
+
+
+def exact_over_stand_in(xp: Ops, remainder: Remainder, theta: Array, eta: Array) -> Array:
+    """Give each measurement's exact log density at `eta`, less that of its Gaussian stand-in."""
+    family, sigma = FAMILIES[remainder.family], pick(theta, remainder.sigma)
+    scales = [pick(theta, position) for position in remainder.scales]
+    if isinstance(family, Normal) and remainder.side is not None:
+        exact = family.log_below(xp, remainder.side * (remainder.y - eta) / sigma, scales)
+    else:
+        exact = family.log_density(xp, remainder.y, eta, scales) + remainder.constant
+    gap = (remainder.stand_in - eta) * (1 / sigma)
+    return exact + 0.5 * remainder.weight * gap * gap + (xp.log(sigma) + _LOG_ROOT_2PI)

@@ -60,15 +60,16 @@ def _numbers(values: Sequence[float]) -> str:
 def _marker(marker: MarkerDesign) -> str:
     part = marker.part
     unit = f" ({part.unit})" if part.unit else ""
+    limits = ", and values beyond a detection limit were censored there" * part.is_censored
     return (
         f"The marker {part.name}{unit} followed the mixed model {part.formula.strip()}, with "
-        "normal random effects and normal errors."
+        f"normal random effects and {marker.family.wording}{limits}."
     )
 
 
 def _process(blueprint: Blueprint, process: ProcessDesign) -> Iterator[str]:
     part, baseline = process.part, process.baseline
-    index, terms = blueprint.processes.index(process), part.formula.partition("~")[2].strip()
+    index, terms = blueprint.processes.index(process), part.formula.rpartition("~")[2].strip()
     rate = "intensity of the recurrent" if isinstance(part, Recurrent) else "hazard of the terminal"
     form = "had no covariates" if terms == "1" else f"was linear in {terms}"
     yield f"The log {rate} event ({part.surv.status}) {form}."
@@ -102,6 +103,8 @@ def _priors(result: Result) -> Iterator[str]:
     for ((part, term), row), name in zip(table.iterrows(), names, strict=True):
         subject = name or (row.applies_to if "log_rate" in term else f"{term} ({row.applies_to})")
         mark = " (chosen by the analyst)" * (row.source == "stated")
+        if "sigma=sd(" in row.prior:
+            subject = f"the effect of each {term.partition('[')[0]}"
         entries.setdefault(part, {})[f"{subject} ~ {row.prior}{mark}"] = None
     kind = "weakly informative on the data's own scale"
     yield f"Priors were {kind}{' unless stated otherwise' * any(table.source == 'stated')}."

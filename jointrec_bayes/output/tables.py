@@ -41,7 +41,8 @@ def prior_table(layout: Layout, priors: PriorSet) -> pd.DataFrame:
     }
     for k, (slot, (least, most)) in enumerate(zip(priors.slots, priors.bounds, strict=True)):
         if slot.prior is None:
-            text, lower, upper = "Normal(mu=0, sigma=log_rate_sd)", np.nan, np.nan
+            scale = layout.parameters[slot.shrunk_by or 0].term
+            text, lower, upper = f"Normal(mu=0, sigma={scale})", np.nan, np.nan
         elif peers.get(k, 0) > 2 and not slot.stated:
             # Uniform over the valid matrices, each correlation is a stretched Beta.
             margin = Prior("Beta", alpha=peers[k] / 2, beta=peers[k] / 2).uncut()

@@ -44,6 +44,8 @@ def data_facts(posterior: Posterior) -> Facts:
     spec, cohort = posterior.blueprint.spec, posterior.cohort
     measured = [
         f"{counted(int(np.sum(~np.isnan(values))), 'measurement')} of {name}"
+        + f" ({np.count_nonzero(cohort.visits.side(name)):,} censored)"
+        * bool(np.any(cohort.visits.side(name)))
         for name, values in cohort.visits.values.items()
     ]
     events = [counted(int(cohort.count(p.name).sum()), f"{p.name} event") for p in spec.processes]
@@ -87,7 +89,15 @@ def _rounded(table: pd.DataFrame) -> pd.DataFrame:
 def _options(part: Marker | Recurrent | Terminal) -> str:
     if isinstance(part, Marker):
         return ", ".join(
-            filter(None, [part.family, part.unit, part.worse and f"{part.worse} is worse"])
+            filter(
+                None,
+                [
+                    part.family,
+                    "detection limits" * part.is_censored,
+                    part.unit,
+                    part.worse and f"{part.worse} is worse",
+                ],
+            )
         )
     options = [f"{part.baseline} baseline", part.strata and f"strata {part.strata}"]
     if isinstance(part, Recurrent):

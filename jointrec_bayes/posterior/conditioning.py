@@ -125,7 +125,6 @@ class Conditioner:
 
     arrays: CohortArrays
     effort: Effort
-    has_links: bool
 
     @classmethod
     def of(cls, posterior: Posterior, cohort: Cohort, effort: Effort) -> "Conditioner":
@@ -134,19 +133,20 @@ class Conditioner:
         arrays = cohort_arrays(
             blueprint, cohort, effort.resolution, posterior.typical, pooled=False
         )
-        return cls(arrays, effort, blueprint.has_links)
+        return cls(arrays, effort)
 
     @property
     def width(self) -> int:
         """The size of the largest array for each latent point."""
         nodes = sum(process.exposure.weights.size for process in self.arrays.processes)
+        nodes += sum(len(remainder.y) for remainder in self.arrays.remainders)
         return max(nodes, self.effort.resolution.frailty * self.arrays.size)
 
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
         """Give each subject's log likelihood (draws, subjects), with b and u integrated out."""
         events, by_marker, log_likelihood, proposal = self._adapt(theta)
-        if self.has_links:
+        if self.arrays.needs_effects:
             rule = normal_rule(len(proposal.mean), self.effort.resolution.effects)
             total = np.full((), -np.inf)
             for some in blocks(len(rule.log_weights), self.width * len(theta)):
@@ -170,9 +170,9 @@ class Conditioner:
         shape = (scores.values.shape[1], len(theta), self.arrays.size)
         own = list(scores.values[:count])
         effects = [np.broadcast_to(b, shape) for b in proposal.at(own)]
-        tallies = events.tallies(effects if self.has_links else [])
+        tallies = events.tallies(effects if self.arrays.needs_effects else [])
         log_ratio = np.zeros(shape)
-        if self.has_links:
+        if self.arrays.needs_effects:
             log_ratio += events.without_frailty(effects, tallies)
             log_ratio += _log_ratio(by_marker, proposal, effects, own)
         frailties, log_within = [], np.zeros(shape)
@@ -194,7 +194,7 @@ class Conditioner:
         extended = extend(NUMPY, self.arrays.layout, theta)
         events = Events.of(NUMPY, self.arrays, extended)
         by_marker, log_likelihood = given_measurements(NUMPY, self.arrays, extended)
-        if not self.has_links:
+        if not self.arrays.needs_effects:
             return events, by_marker, log_likelihood, by_marker
         best, height, stride = by_marker.mean, np.full((), -np.inf), np.ones(())
         proposal = events.update(by_marker, best)

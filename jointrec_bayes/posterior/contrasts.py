@@ -137,7 +137,10 @@ def log_ratio(
             )
             values = frame.values([column])[0, 0]
             if link := column.link:
-                values = values * (states(link.label) - link.ref) / link.per
+                feature = (states(link.label) - link.ref) / link.per
+                values = values * (
+                    frame.bases[link.bend.label](feature)[column.bend] if link.bend else feature
+                )
             total += (values[1] - values[0]) * posterior.flat[:, position]
     for offset in process.part.parsed.offsets:
         if moved & {*variables(offset)}:
@@ -162,7 +165,9 @@ def person_time(posterior: Posterior, process: ProcessDesign) -> tuple[Grid, np.
 
 def is_supported(grid: Grid, process: ProcessDesign, changes: dict[str, Change]) -> bool:
     """Tell whether some random effects make the stated changes and leave the other links alone."""
-    links = list(dict.fromkeys(column.link for column in process.columns if column.link))
+    links = list(
+        {column.link.label: column.link for column in process.columns if column.link}.values()
+    )
     wanted = np.array(
         [
             (changes[k.label].after - changes[k.label].before) / k.per if k.label in changes else 0
@@ -195,6 +200,7 @@ def _linear_in(column: Column) -> list[str]:
             isinstance(factor, Link | PriorEvents)
             or (isinstance(factor, Plain) and isinstance(factor.expression, Name))
         )
+        and not (isinstance(factor, Link) and factor.bend)
         and needs.count(inputs_of(factor)[0]) == 1
     ]
 

@@ -158,7 +158,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
 def _is_curve(piece: Piece, process: ProcessDesign) -> bool:
     """Tell whether a piece is one of several that together bend one variable's effect."""
     if isinstance(piece.factor, Category | Link):
-        return False
+        return isinstance(piece.factor, Link) and piece.factor.bend is not None
     alone = [c.pieces[0].factor for c in process.columns if len(c.pieces) == 1]
     siblings = {
         f for f in alone if not isinstance(f, Category) and inputs_of(f) == inputs_of(piece.factor)
@@ -176,7 +176,7 @@ def _across_quartiles(
         if of in grid.cohort.coding.levels:
             return grid.cohort.coding.levels[of][:1] * 3
         if of in links:
-            return [links[of].ref] * 3
+            return _feature_quartiles(posterior, grid, weights, links[of])
         frame = grid.blueprint.frame(process.part, grid.cohort, grid.segments, grid.times)
         values = frame.history if of == "prior_events" else frame.lookup(of).value
         found = np.quantile(
@@ -191,13 +191,16 @@ def _across_quartiles(
         for other in dict.fromkeys(v for g in groups if variable in g for v in g)
         if other != variable
     ]
+    bent = {column.link.label for column in process.columns if column.link and column.link.bend}
     lower, middle, upper = quartiles(variable)
     cases: list[tuple[str, Any, float | None]]
     if variable != spec.time:
         cases = [(variable, (lower, upper), None)]
     else:
         steps = {
-            o: links[o].per if o in links else tuple(grid.cohort.coding.levels.get(o, [0, 1])[:2])
+            o: (tuple(quartiles(o)[::2]) if o in bent else links[o].per)
+            if o in links
+            else tuple(grid.cohort.coding.levels.get(o, [0, 1])[:2])
             for o in others
         }
         cases = [
@@ -209,22 +212,30 @@ def _across_quartiles(
             {} if time is None else {spec.time: time}
         )
         stated = read_changes(posterior, process, {term: change}, at)
-        is_link = term in links
-        unit = (
-            link_unit(spec, links[term]) if is_link else f"{term} from {change[0]} to {change[1]}"
-        )
-        size = (
-            change
-            if is_link
-            else 1.0
-            if term in grid.cohort.coding.levels
-            else change[1] - change[0]
-        )
+        if isinstance(change, tuple):
+            unit = f"{term} from {change[0]} to {change[1]}"
+            size = 1.0 if term in grid.cohort.coding.levels else change[1] - change[0]
+        else:
+            unit, size = link_unit(spec, links[term]), change
         note = "Across its quartiles." if time is None else f"At {spec.time} = {time:g}."
         held = _held_fixed(posterior, process, [term], stated)
         yield Ratio(
             name, term, "rate_ratio", log_ratio(posterior, process, stated), size, unit, held, note
         )
+
+
+def _feature_quartiles(
+    posterior: Posterior, grid: Grid, weights: np.ndarray, link: Link
+) -> list[float]:
+    """Give a feature's quartiles in the marker's units, as if it were normal over person-time."""
+    theta, fixed = (
+        np.append(posterior.typical, 1),
+        [m for m in grid.feature(link) if m.effect is None],
+    )
+    mean = sum(theta[each.left] * np.sum(weights * each.values(weights.shape)) for each in fixed)
+    spread = 0.6745 * float(np.median(_feature_sd(posterior, grid, weights, link))) * link.per
+    digits = 2 - int(np.floor(np.log10(spread or 1)))
+    return [round(float(link.ref + link.per * mean + k * spread), digits) for k in (-1, 0, 1)]
 
 
 def _feature_sd(posterior: Posterior, grid: Grid, weights: np.ndarray, link: Link) -> np.ndarray:
@@ -252,6 +263,11 @@ def link_unit(spec: Specification, link: Link) -> str:
         marker.unit or f"units of {marker.name}",
         spec.time_unit or f"unit of {spec.time}",
     )
+    scales = {"bernoulli": "log odds", "poisson": "log mean", "negative_binomial": "log mean"}
+    if marker.family in scales:
+        unit = f"units of the {scales[marker.family]} of {marker.name}"
+    if link.kind == "area":
+        return f"{unit} x {time_unit}"
     if link.kind == "shared" and link.effect not in ("Intercept", spec.time):
         return f"{unit} per unit of {link.effect}"
     is_rate = link.kind == "slope" or link.effect == spec.time
@@ -287,6 +303,7 @@ def _held_fixed(
     names = dict.fromkeys(
         [blueprint.spec.time, *process_inputs(process), *filter(None, [process.part.strata])]
     )
+    names |= dict.fromkeys(site.name for site in process.sites)
     held = [f"{n} = {stated[n].after}" if n in stated else n for n in names if n not in moved]
     is_frail = any(index in (f.process, *dict(f.loadings)) for f in blueprint.layout.frailties)
     return ", ".join([*held, *["frailty"] * is_frail])

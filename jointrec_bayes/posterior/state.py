@@ -1,7 +1,7 @@
 """Parameter draws with the model and the cohort that they belong to."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -10,7 +10,7 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.table import Table
-from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign
+from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign, draw_up
 from jointrec_bayes.errors import (
     DataError,
     DataWarning,
@@ -55,6 +55,13 @@ class Posterior:
         """The posterior medians."""
         return np.median(self.flat, axis=0)
 
+    def for_subjects(self, are_new: bool) -> "Posterior":
+        """Give new subjects one more random effect for each site term, in case theirs is unseen."""
+        spec, learnt = self.blueprint.spec, self.blueprint.learnt
+        if not (are_new and spec.sites()):
+            return self
+        return replace(self, blueprint=draw_up(spec, learnt, new_sites=True), effects=None)
+
     def thinned(self, count: int) -> np.ndarray:
         """Pick at most `count` evenly spaced draws, ready to compute with."""
         picks = np.linspace(0, len(self.flat) - 1, min(count, len(self.flat))).astype(int)
@@ -64,7 +71,7 @@ class Posterior:
         """Find the named process; by default the recurrent ones, or else the terminal ones."""
         processes = self.blueprint.processes
         if part is None:
-            return list(processes[: len(self.blueprint.spec.recurrent)] or processes)
+            return self.blueprint.recurrent or self.blueprint.causes
         require_choice("part", part, [process.part.name for process in processes])
         return [process for process in processes if process.part.name == part]
 

@@ -35,7 +35,10 @@ def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> S
     """Take the fitted subjects, or read new ones; and keep only `ids`, if they are given."""
     blueprint = posterior.blueprint
     if events is not None:
-        who = Subjects(read_cohort(blueprint.spec, visits, events, blueprint.learnt.coding), None)
+        who = Subjects(
+            read_cohort(blueprint.spec, visits, events, blueprint.learnt.coding, new_sites=True),
+            None,
+        )
         for note in who.cohort.notes:
             if "missing" in note:
                 warn(f"visits: {note}.", DataWarning)

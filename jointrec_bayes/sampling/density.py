@@ -96,7 +96,16 @@ def _callback_module(structure: str, arrays: list[np.ndarray]) -> ModuleType:
     """Write the callback to a file named for the structure, beside which Numba keeps its code."""
     name = f"density_{hashlib.sha256(structure.encode()).hexdigest()[:32]}"
     path = (
-        _folder("densities", ["graph/*.py", "likelihood/*.py", "ops.py", "sampling/density.py"])
+        _folder(
+            "densities",
+            [
+                "graph/*.py",
+                "likelihood/*.py",
+                "ops.py",
+                "design/families.py",
+                "sampling/density.py",
+            ],
+        )
         / f"{name}.py"
     )
     if not path.exists():

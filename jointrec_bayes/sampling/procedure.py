@@ -65,7 +65,7 @@ def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) 
     if cohort is None:
         return Target(coordinates, families, None, latent=0, event_aware=False)
     arrays = cohort_arrays(blueprint, cohort, _PILOT, priors.start, pooled=True)
-    latent = len(blueprint.layout.sds) if blueprint.has_links else 0
+    latent = len(blueprint.layout.sds) if arrays.needs_effects else 0
     return Target(
         coordinates, families, arrays, latent, _linked_events(blueprint, cohort) > _MANY_EVENTS
     )
@@ -73,7 +73,7 @@ def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) 
 
 def _linked_events(blueprint: Blueprint, cohort: Cohort | None) -> float:
     """Count the events a subject against which the random effects could be whitened."""
-    if cohort is None or not blueprint.has_links or len(blueprint.layout.sds) > FEW_EFFECTS:
+    if cohort is None or not 0 < len(blueprint.layout.sds) <= FEW_EFFECTS:
         return 0.0
     return sum(cohort.count(p.name).mean() for p in blueprint.spec.processes if p.parsed.links)
 
@@ -82,11 +82,16 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
     """Tune the coordinates and choose the nodes, at the two-stage estimate."""
     layout = blueprint.layout
     of_markers = [k for marker in blueprint.markers for k in layout.positions(marker.part.name)]
-    target = tuned(two_stage_start(target, of_markers))
-    if cohort is None:
-        return Prepared(target, _PILOT, None)
-    typical = target.coordinates.map(NUMPY, np.zeros(len(layout))).theta
-    lay_out = partial(cohort_arrays, blueprint, cohort, typical=typical, pooled=True)
+    target = two_stage_start(target, of_markers)
+    if cohort is None or target.arrays is None:
+        return Prepared(tuned(target), _PILOT, None)
+    # Measurements that are not Gaussian have stand-ins, which follow the estimates.
+    for rounds_left in reversed(range(4 if target.arrays.remainders else 1)):
+        typical = target.coordinates.map(NUMPY, np.zeros(len(layout))).theta
+        lay_out = partial(cohort_arrays, blueprint, cohort, typical=typical, pooled=True)
+        if rounds_left:
+            target = two_stage_start(replace(target, arrays=lay_out(_PILOT)), [])
+    target = tuned(target)
     plausible = np.random.default_rng(0).normal(size=(PROBES, len(layout)))
     resolution = ErrorGauge(target, lay_out, plausible).coarsest(_FEWEST, _TOLERANCE)
     return Prepared(replace(target, arrays=lay_out(resolution)), resolution, lay_out)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import gammainccinv, gammaincinv, ndtr
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits, expand, latest
-from jointrec_bayes.design.arrays import measurements
 from jointrec_bayes.design.blueprint import Blueprint
+from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.likelihood.intensity import extend
@@ -30,11 +30,13 @@ def simulate_outcomes(
     happened = {
         p.name: (np.flatnonzero(cause == k), end[cause == k]) for k, p in enumerate(spec.processes)
     }
-    for process in blueprint.processes[: len(spec.recurrent)]:
+    for process in blueprint.processes[: len(spec.processes) - len(spec.terminal)]:
         spans = exposure(spec, frame, process.part, [])
         spans = replace(spans, stop=np.minimum(spans.stop, end[spans.subject]))
         arrivals = Arrivals(blueprint, frame, process, latent, of_events)
         happened[process.part.name] = arrivals.draw(spans.take(spans.start < spans.stop), False)
+    for part in spec.visit_process:
+        frame = replace(frame, visits=_prompted_visits(frame, *happened.pop(part.name)))
     if spec.surv.start is None:
         # With one row a subject, follow-up ends at the first event of any kind.
         for subject, times in happened.values():
@@ -45,14 +47,15 @@ def simulate_outcomes(
     values = {}
     for marker in blueprint.markers:
         measured = measurements(blueprint, cohort, marker)
-        # The frame's values are 0, so what `measurements` gives as y is minus the offset.
-        mean = theta[list(marker.beta)] @ measured.x - measured.y
-        mean += sum(
-            latent.effects[k][measured.subject] * z
-            for k, z in zip(marker.effects, measured.z, strict=True)
+        name, eta = marker.part.name, measured.predictor(theta, latent.effects)
+        values[name] = cohort.visits.values[name].copy()
+        values[name][measured.places.visit] = marker.family.draw(
+            of_measurements, eta, theta[list(marker.scales)]
         )
-        column = values[marker.part.name] = cohort.visits.values[marker.part.name].copy()
-        column[~np.isnan(column)] = of_measurements.normal(mean, theta[marker.sigma])
+        if name in cohort.visits.lower:
+            values[name] = np.clip(
+                values[name], cohort.visits.lower[name], cohort.visits.upper[name]
+            )
     return replace(cohort, visits=replace(cohort.visits, values=values)), latent
 
 
@@ -64,7 +67,7 @@ def _entrants(
     root, count = effects_root(NUMPY, layout, theta), len(layout.sds)
     scores = np.zeros((count + len(layout.frailties), len(frame)))
     end, cause = frame.exit.copy(), np.full(len(frame), -1)
-    causes = list(enumerate(blueprint.processes))[len(spec.recurrent) :]
+    causes = list(enumerate(blueprint.processes))[len(spec.processes) - len(spec.terminal) :]
     spans = {k: exposure(spec, frame, process.part, []) for k, process in causes}
     waiting = np.ones(len(frame), bool)
     for _ in range(_MOST_TRIES_TO_ENTER):
@@ -90,6 +93,31 @@ def _entrants(
         "At these parameters almost nobody survives to enter as late as "
         f"id {listed(frame.ids[waiting])}."
     )
+
+
+def _prompted_visits(frame: Cohort, subject: np.ndarray, times: np.ndarray) -> Visits:
+    """Replace the visits after entry by these. One that changes a covariate stays, unmeasured."""
+    old = frame.visits
+    if not len(old):
+        return old
+    places = frame.places(subject, times, inclusive=True)
+    covariates = {name: frame.covariate(name, places, for_marker=True) for name in old.covariates}
+    is_early = old.time <= frame.entry[old.subject]
+    informs = np.any(
+        [~old.continues & bool(covariates), *map(old.changes, old.covariates.values())], axis=0
+    )
+    kept = np.flatnonzero(is_early | informs)
+    every = old.take(np.r_[kept, np.maximum(places.visit, 0)])
+    every = replace(
+        every,
+        subject=np.r_[old.subject[kept], subject],
+        time=np.r_[old.time[kept], times],
+        values={
+            k: np.r_[np.where(is_early, v, np.nan)[kept], 0 * times] for k, v in old.values.items()
+        },
+        covariates={k: np.r_[old.covariates[k][kept], v] for k, v in covariates.items()},
+    )
+    return every.take(np.lexsort((every.time, every.subject)))
 
 
 def _visits_until(visits: Visits, end: np.ndarray) -> Visits:

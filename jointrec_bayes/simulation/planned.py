@@ -1,6 +1,7 @@
 """Simulate a study that has not been run."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,11 @@ import pandas as pd
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
+from jointrec_bayes.data.markers import stated_limits, transformed_limits
 from jointrec_bayes.data.reading import subject_ids
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.design.bases import is_stated
-from jointrec_bayes.design.blueprint import draw_up
+from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
 from jointrec_bayes.errors import DataError, FormulaError, require_count
 from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
@@ -55,12 +57,15 @@ def simulate_study(
     at_risk = {name: ~never for name, never in flags.items()}
     covariates = read_covariates(spec, table, [table], coding)
     rows = Rows(ids.get_indexer(table.ids), entry, end, flags, at_risk, covariates).take(order)
-    frame = Cohort(ids, _visits(spec, rows, plan.visit_times), rows, coding)
+    schedule = _visits(spec, rows, plan.visit_times)
+    for marker in (marker for marker in spec.markers if marker.is_censored):
+        limits = transformed_limits(marker, stated_limits(marker, table, np.ones(len(ids), bool)))
+        schedule.lower[marker.name], schedule.upper[marker.name] = limits[order][schedule.subject].T
+    frame = Cohort(ids, schedule, rows, coding)
 
     blueprint = draw_up(spec, pilot or learn(spec, frame))
-    cohort, latent = simulate_outcomes(
-        blueprint, parameter_vector(blueprint, parameters), frame, rng
-    )
+    theta = parameter_vector(blueprint, _with_sites_drawn(blueprint, parameters, rng))
+    cohort, latent = simulate_outcomes(blueprint, theta, frame, rng)
     people = table.frame.iloc[order].reset_index(drop=True)
 
     def with_people(written: pd.DataFrame, subject: np.ndarray) -> pd.DataFrame:
@@ -77,6 +82,22 @@ def simulate_study(
         with_people(events, cohort.rows.subject),
         pd.DataFrame({spec.id: ids} | effects),
     )
+
+
+def _with_sites_drawn(
+    blueprint: Blueprint, parameters: Parameters, rng: np.random.Generator
+) -> Parameters:
+    """Draw the effect of each site that `parameters` leaves out."""
+    stated, filled = (
+        blueprint.layout.locate(parameters),
+        {part: dict(t) for part, t in parameters.items()},
+    )
+    for site in blueprint.sites:
+        for k in site.positions:
+            if k not in stated and isinstance(sd := stated.get(site.sd), Real):
+                parameter = blueprint.layout.parameters[k]
+                filled.setdefault(parameter.part, {})[parameter.term] = float(sd) * rng.normal()
+    return filled
 
 
 def _subject_table(spec: Specification, subjects: Any) -> Table:
@@ -102,6 +123,12 @@ def _per_subject(table: Table, given: Any, name: str) -> np.ndarray:
 
 
 def _visits(spec: Specification, rows: Rows, visit_times: Any) -> Visits:
+    if spec.visit_process:
+        visit_times = 0 if visit_times is None else visit_times
+        if read_times(visit_times, "visit_times").max() > 0:
+            raise DataError(
+                "The visit process makes the visits after entry. Leave visit_times out."
+            )
     schedule = np.sort(read_times(visit_times, "visit_times")) if spec.markers else np.empty(0)
     if len(rows) * len(schedule) > MAX_ROWS:
         raise DataError(f"The study would have more than {MAX_ROWS:,} visits.")
@@ -115,7 +142,8 @@ def require_knots(spec: Specification, pilot: Learnt | None) -> None:
     """Refuse a basis whose meaning would depend on data that do not exist yet."""
     advice = "or pass a pilot fit of this model as the parameters."
     for part in spec.parts:
-        for basis in (factor for factor in part.parsed.factors if isinstance(factor, Basis)):
+        bends = [link.bend for link in part.parsed.links]
+        for basis in (each for each in (*part.parsed.factors, *bends) if isinstance(each, Basis)):
             if basis.label not in pilot.bases.get(part.name, {}) if pilot else not is_stated(basis):
                 needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
                 raise FormulaError(f"To use {basis.label}, state {needed} in it, {advice}")

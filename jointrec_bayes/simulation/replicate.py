@@ -17,7 +17,7 @@ def replicate(posterior: Posterior, theta: np.ndarray, rng: np.random.Generator)
     cohort, spec = posterior.cohort, posterior.blueprint.spec
     ended = has_ended(spec, cohort)
     if spec.surv.start is None:
-        ended = np.any(list(cohort.rows.events.values()), axis=0)
+        ended = np.any([cohort.count(part.name) for part in spec.outcomes], axis=0)
     end = np.maximum(cohort.entry + _censoring(cohort.exit - cohort.entry, ended, rng), cohort.exit)
     end = np.where(ended, end, cohort.exit)
     frame = replace(

@@ -1,21 +1,23 @@
 """The closed vocabulary: what each factor of a formula may be, and what its arguments mean."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jointrec_bayes.errors import FormulaError, listed
 from jointrec_bayes.spec.calculus import CONDITIONS, FUNCTIONS, Dual, evaluate
 from jointrec_bayes.spec.syntax import Call, Constant, Name, Node, Operation, label, variables, walk
 
 MAX_BASIS_COLUMNS = 30
-LINKS = ("value", "slope", "shared")
+LINKS = ("value", "slope", "shared", "area", "average")
 _BASES = ("poly", "bs", "ns")
 _CATEGORIES = ("C", "factor", "as.factor")
 _SIGNATURES = {
     "poly": ("x", "degree", "raw"),
     "bs": ("x", "df", "knots", "degree", "boundary_knots", "lower_bound", "upper_bound"),
     "ns": ("x", "df", "knots", "boundary_knots", "lower_bound", "upper_bound"),
-    "value": ("marker", "ref", "per"),
+    "value": ("marker", "ref", "per", "lag"),
+    "area": ("marker", "window", "per"),
+    "average": ("marker", "window", "ref", "per"),
     "slope": ("marker", "per"),
     "shared": ("marker", "effect"),
     "prior_events": ("cap",),
@@ -61,7 +63,10 @@ class Basis:
 
 @dataclass(frozen=True)
 class Link:
-    """A feature of a marker's latent trajectory, as a factor of an event formula."""
+    """A feature of a marker's latent trajectory, as a factor of an event formula.
+
+    With a `bend` the factor is a natural spline of the feature, which `label` still names.
+    """
 
     label: str
     kind: str
@@ -69,6 +74,9 @@ class Link:
     ref: float = 0.0
     per: float = 1.0
     effect: str | None = None
+    lag: float = 0.0
+    window: float | None = None
+    bend: Basis | None = None
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,8 @@ def read_factor(node: Node) -> Factor:
     if node.function in LINKS:
         return _read_link(node, arguments)
     if node.function in _BASES:
+        if isinstance(inner := arguments["x"], Call) and inner.function in LINKS:
+            return _read_bent_link(node, inner, arguments)
         return _read_basis(node, arguments)
     if node.function == "prior_events":
         cap = _whole(node, "cap", arguments.get("cap"), default=3, most=100)
@@ -183,10 +193,24 @@ def _read_link(call: Call, arguments: dict[str, Node]) -> Link:
         shown = f"shared({marker})" if name is None else f"shared({marker}, {name})"
         return Link(shown, "shared", marker, effect=name)
     numbers = {key: _number(call, key, value) for key, value in arguments.items()}
-    if numbers.get("per", 1) <= 0:
-        raise FormulaError(f"{call}: per must be positive.")
+    if min(numbers.get("per", 1), numbers.get("window", 1)) <= 0 or numbers.get("lag", 0) < 0:
+        raise FormulaError(f"{call}: per and window must be positive, and lag not negative.")
+    timing = "".join(f", {key}={arguments[key]}" for key in ("lag", "window") if numbers.get(key))
     ref, per = numbers.get("ref", 0.0), numbers.get("per", 1.0)
-    return Link(f"{call.function}({marker})", call.function, marker, ref, per)
+    shown, lag, window = (
+        f"{call.function}({marker}{timing})",
+        numbers.get("lag", 0.0),
+        numbers.get("window"),
+    )
+    return Link(shown, call.function, marker, ref, per, lag=lag, window=window)
+
+
+def _read_bent_link(call: Call, inner: Call, arguments: dict[str, Node]) -> Link:
+    link = _read_link(inner, _bind(inner))
+    if call.function != "ns" or link.kind not in ("value", "average"):
+        raise FormulaError(f"{call}: a nonlinear link is ns() of value() or average().")
+    basis = _read_basis(call, arguments | {"x": Name(link.label)})
+    return replace(link, bend=replace(basis, label=basis.label.replace(str(inner), link.label, 1)))
 
 
 def _read_basis(call: Call, arguments: dict[str, Node]) -> Basis:

@@ -160,6 +160,7 @@ def _placeholders(node: Node, factors: dict[str, Factor]) -> tuple[str, int]:
     if isinstance(node, Operation):
         raise FormulaError(f"In a formula, arithmetic goes inside I(): write I({node}).")
     factor = read_factor(node)
-    if factors.setdefault(factor.label, factor) != factor:
+    key = factor.bend.label if isinstance(factor, Link) and factor.bend else factor.label
+    if factors.setdefault(key, factor) != factor:
         raise FormulaError(f"{factor.label} is written in two ways. Spell it the same each time.")
-    return f"f{list(factors).index(factor.label)}", 1
+    return f"f{list(factors).index(key)}", 1

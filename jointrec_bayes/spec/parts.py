@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from numbers import Integral
-from typing import Any, Literal
+from numbers import Integral, Real
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -29,8 +29,16 @@ class Marker:
     formula : str
         Such as ``"log(bilirubin) ~ time * arm + (1 + time | id)"``. The left-hand side, as
         written, is the marker's name in links and results.
-    family : {"gaussian"}
-        The distribution of a measurement around the trajectory.
+    family : {"gaussian", "student_t", "bernoulli", "poisson", "negative_binomial"}
+        The distribution of a measurement. Links read the linear predictor: the logit of a
+        Bernoulli marker's chance, or the log of a count's mean. A negative binomial has variance
+        :math:`\mu + \mu^2 / \text{dispersion}`.
+    lower_limit, upper_limit : float or str, optional
+        Detection limits on the raw column's scale: a number, or a column of `visits`. A value at
+        or beyond its limit is censored there.
+    censored : str, optional
+        A column that marks values which are limits: ``"left"``, ``"none"`` or ``"right"``; or
+        -1, 0 or 1; or True for below the limit.
     unit : str, optional
         The unit of the left-hand side, shown beside ratios.
     worse : {"high", "low"}, optional
@@ -39,12 +47,17 @@ class Marker:
 
     formula: str
     _: KW_ONLY
-    family: Literal["gaussian"] = "gaussian"
+    family: Literal["gaussian", "student_t", "bernoulli", "poisson", "negative_binomial"] = (
+        "gaussian"
+    )
+    lower_limit: float | str | None = None
+    upper_limit: float | str | None = None
+    censored: str | None = None
     unit: str | None = None
     worse: Literal["high", "low"] | None = None
 
     def __post_init__(self) -> None:
-        require_choice("family", self.family, ["gaussian"])
+        require_choice("family", self.family, get_args(Marker.__annotations__["family"]))
         require_choice("worse", self.worse, ["high", "low", None])
         require_text("unit", self.unit, optional=True)
         check_expression(self.parsed.response)
@@ -53,6 +66,33 @@ class Marker:
         for factor in self.parsed.factors:
             if isinstance(factor, Link | PriorEvents):
                 raise FormulaError(f"{factor.label} belongs in an event formula, not a marker's.")
+        self._settle_limits()
+
+    def _settle_limits(self) -> None:
+        require_text("censored", self.censored, optional=True)
+        for option in ("lower_limit", "upper_limit"):
+            if isinstance(limit := getattr(self, option), Real) and np.isfinite(float(limit)):
+                object.__setattr__(self, option, float(limit))
+            elif not isinstance(limit, str | None):
+                raise FormulaError(
+                    f"{option}={limit!r} must be a finite number or a column's name."
+                )
+        if self.censored and (self.lower_limit, self.upper_limit) != (None, None):
+            raise FormulaError("Give either censored= or the limits, not both.")
+        if self.is_censored and self.family not in ("gaussian", "student_t"):
+            raise FormulaError(f"A {self.family} marker cannot have detection limits.")
+        if self.is_censored and len(variables(self.parsed.response)) > 1:
+            raise FormulaError(f"With detection limits, {self.name} must read one column.")
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether measurements may be detection limits."""
+        return (self.lower_limit, self.upper_limit, self.censored) != (None, None, None)
+
+    @property
+    def column(self) -> str:
+        """The column of `visits` that holds the raw measurements."""
+        return variables(self.parsed.response)[0]
 
     @cached_property
     def parsed(self) -> Formula:
@@ -204,6 +244,35 @@ class Terminal(Process):
                 "prior_events() counts a process's own events, and a terminal event has none "
                 "before it. The frailty loading ties it to the recurrent events."
             )
+
+
+@known_keywords
+@dataclass(frozen=True, kw_only=True)
+class VisitProcess(Recurrent):
+    """The visits as one more recurrent process, for visits that the marker itself prompts.
+
+    Each time after entry, within a row of `events`, at which a marker was measured is one event.
+
+    Parameters
+    ----------
+    formula : str
+        A right-hand side alone, such as ``"~ value(y)"``.
+    baseline, knots, boundary_knots, strata, frailty, clock, at_risk
+        As in `Recurrent`.
+    name : str
+        The part's name in results.
+    """
+
+    name: str = "visits"
+
+    @cached_property
+    def parsed(self) -> Formula:
+        """The formula's terms."""
+        require_text("formula", self.formula)
+        left, _, right = self.formula.rpartition("~")
+        if left.strip():
+            raise FormulaError(f'The visits are the events, so write only "~{right}".')
+        return read_formula(f"Surv(start, stop, visit) ~ {right}")
 
 
 def require_text(option: str, value: object, optional: bool = False) -> None:

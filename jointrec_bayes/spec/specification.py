@@ -7,7 +7,14 @@ from typing import Any
 from jointrec_bayes.errors import FormulaError, listed, require_choice
 from jointrec_bayes.spec.factors import Basis, Category, Plain, refuse_steps
 from jointrec_bayes.spec.formula import Surv
-from jointrec_bayes.spec.parts import Marker, Process, Recurrent, Terminal, require_text
+from jointrec_bayes.spec.parts import (
+    Marker,
+    Process,
+    Recurrent,
+    Terminal,
+    VisitProcess,
+    require_text,
+)
 from jointrec_bayes.spec.prior import Prior
 from jointrec_bayes.spec.syntax import Node, variables
 
@@ -24,13 +31,16 @@ class Specification:
     time_unit: str | None
     entry: str | None
     priors: dict[str, dict[str, Prior]]
+    visit_process: tuple[VisitProcess, ...] = ()
 
     def __post_init__(self) -> None:
         require_text("id", self.id)
         require_text("time", self.time)
         require_text("time_unit", self.time_unit, optional=True)
         require_choice("entry", self.entry, ["as_observed", "truncated", None])
-        if not self.processes:
+        if len(self.visit_process) > bool(self.markers):
+            raise FormulaError("A model may have one visit_process, and only with a marker.")
+        if not (self.recurrent or self.terminal):
             raise FormulaError("A joint model needs a recurrent or a terminal part.")
         names = [part.name for part in self.parts]
         if len(set(names)) < len(names):
@@ -44,8 +54,18 @@ class Specification:
 
     @property
     def processes(self) -> tuple[Recurrent | Terminal, ...]:
-        """The event parts, recurrent ones first."""
+        """The event parts, terminal ones last."""
+        return (*self.recurrent, *self.visit_process, *self.terminal)
+
+    @property
+    def outcomes(self) -> tuple[Recurrent | Terminal, ...]:
+        """The event parts that `events` records."""
         return (*self.recurrent, *self.terminal)
+
+    def sites(self, *parts: Marker | Process) -> list[str]:
+        """List the columns besides the id that group some parts' random intercepts."""
+        groups = [bracket.group for part in parts or self.parts for bracket in part.parsed.random]
+        return [group for group in dict.fromkeys(groups) if group != self.id]
 
     @property
     def parts(self) -> tuple[Marker | Recurrent | Terminal, ...]:
@@ -55,7 +75,7 @@ class Specification:
     @property
     def surv(self) -> Surv:
         """The first event part's left-hand side, whose start and stop all parts share."""
-        return self.processes[0].surv
+        return self.outcomes[0].surv
 
     @property
     def truncated(self) -> bool:
@@ -66,7 +86,7 @@ class Specification:
         """List the columns besides time and outcomes that some parts read; by default, all."""
         names = [name for part in parts or self.parts for name in part.parsed.columns]
         names += [p.strata for p in parts or self.parts if isinstance(p, Process) and p.strata]
-        return [name for name in dict.fromkeys(names) if name != self.time]
+        return [name for name in dict.fromkeys([*names, *self.sites(*parts)]) if name != self.time]
 
     @property
     def expressions(self) -> list[Node]:
@@ -82,7 +102,7 @@ class Specification:
         """The columns that the model itself declares to be categories."""
         factors = [factor for part in self.parts for factor in part.parsed.factors]
         strata = {process.strata for process in self.processes if process.strata}
-        return strata | {factor.label for factor in factors if isinstance(factor, Category)}
+        return {*strata, *self.sites(), *(f.label for f in factors if isinstance(f, Category))}
 
     def to_plain(self) -> dict[str, Any]:
         """Give the specification as values that JSON can hold."""
@@ -93,7 +113,12 @@ class Specification:
         """Rebuild a specification, checking every formula afresh."""
         parts: dict[str, Any] = {
             key: tuple(kind(**options) for options in plain[key])
-            for key, kind in (("markers", Marker), ("recurrent", Recurrent), ("terminal", Terminal))
+            for key, kind in (
+                ("markers", Marker),
+                ("recurrent", Recurrent),
+                ("terminal", Terminal),
+                ("visit_process", VisitProcess),
+            )
         }
         priors = {
             part: {term: Prior(p["family"], **p["parameters"]) for term, p in terms.items()}
@@ -111,15 +136,15 @@ class Specification:
         for offset in part.parsed.offsets:
             refuse_steps(offset, self.time)
         for bracket in part.parsed.random:
-            if isinstance(part, Process):
+            if isinstance(part, Process) and bracket.group == self.id:
                 raise FormulaError(
                     f"{part.name}: an event part's random effect is its frailty, so leave out "
                     f"(... | {bracket.group})."
                 )
-            if bracket.group != self.id:
+            if bracket.group != self.id and (bracket.terms != ((),) or bracket.group == self.time):
                 raise FormulaError(
-                    f"{part.name}: random effects are grouped by {bracket.group!r}, but the "
-                    f"model's id is {self.id!r}. Pass id={bracket.group!r}."
+                    f"{part.name}: only an intercept may vary by {bracket.group!r}, as the model's "
+                    f"id is {self.id!r}. If it identifies subjects, pass id={bracket.group!r}."
                 )
         for marker in self.markers:
             if set(variables(marker.parsed.response)[:1]) & set(self.covariates(part)):
@@ -132,27 +157,35 @@ class Specification:
 
     def _check_process(self, process: Process) -> None:
         markers = [marker.name for marker in self.markers]
+        scalings = {(link.label, link.ref, link.per) for link in process.parsed.links}
+        if len(scalings) > len({label for label, _, _ in scalings}):
+            raise FormulaError(
+                f"{process.name}: write each link with the same ref and per each time."
+            )
         for link in process.parsed.links:
             if link.marker not in markers:
                 known = f"The markers are {listed(markers, 20)}" if markers else "There is none"
                 raise FormulaError(
                     f"{link.label} must name a marker by its whole left-hand side. {known}."
                 )
-        if (process.surv.start, process.surv.stop) != (self.surv.start, self.surv.stop):
+        times = (process.surv.start, process.surv.stop)
+        if process in self.outcomes and times != (self.surv.start, self.surv.stop):
             raise FormulaError(
-                f"{process.parsed.response} and {self.processes[0].parsed.response} must use the "
+                f"{process.parsed.response} and {self.outcomes[0].parsed.response} must use the "
                 "same start and stop, because all event parts read the same rows."
             )
 
 
-def as_parts[P: (Marker, Recurrent, Terminal)](given: Any, kind: type[P]) -> tuple[P, ...]:
+def as_parts[P: (Marker, Recurrent, Terminal, VisitProcess)](
+    given: Any, kind: type[P]
+) -> tuple[P, ...]:
     """Read nothing, a formula, a part, or a list of these."""
     if given is None:
         return ()
     items = given if isinstance(given, Sequence) and not isinstance(given, str) else [given]
     if not all(isinstance(item, str | kind) for item in items):
         name = kind.__name__
-        raise FormulaError(f"{name.lower()}= takes a formula, a jr.{name}, or a list of them.")
+        raise FormulaError(f"Expected a formula, a jr.{name}, or a list of them.")
     return tuple(kind(item) if isinstance(item, str) else item for item in items)
 
 

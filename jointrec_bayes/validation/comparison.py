@@ -114,9 +114,13 @@ def _link_ratios(fit: Fit) -> dict[str, Any]:
     columns: dict[str, Any] = {}
     for process in posterior.blueprint.processes:
         for column, position in zip(process.columns, process.coefficients, strict=True):
-            if column.link and all(
-                piece.factor == column.link or isinstance(piece.which, str)
-                for piece in column.pieces
+            if (
+                column.link
+                and not column.link.bend
+                and all(
+                    piece.factor == column.link or isinstance(piece.which, str)
+                    for piece in column.pieces
+                )
             ):
                 per = f" per {column.link.per:g}" * (column.link.per != 1)
                 name = f"{process.part.name}: {column.label}{per}"
@@ -157,8 +161,10 @@ def _outcomes(posterior: Posterior, ids: pd.Index) -> dict[str, list[np.ndarray]
         "recurrent events": [],
         "terminal events": [],
     }
-    for values in visits.values.values():
-        table = np.stack([visits.subject, visits.time, values])[:, ~np.isnan(values)]
+    for name, values in visits.values.items():
+        table = np.stack([visits.subject, visits.time, values, visits.side(name)])[
+            :, ~np.isnan(values)
+        ]
         found["measurements"].append(table[:, np.lexsort(table[::-1])])
     for part in spec.processes:
         happened, spans = rows.events[part.name], exposure(spec, cohort, part, [])
