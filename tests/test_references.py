@@ -77,3 +77,21 @@ def test_readmission_with_death_and_a_time_varying_covariate(real_table):
     summary = converged(model, None, real_table("data/readmission")).summary()
     assert summary["lower"]["terminal", "frailty_loading"] > 0
     assert summary["lower"]["terminal", "charlson[T.3]"] > 0
+
+
+def test_colorectal_with_its_detection_limit(data_folder, colorectal_with_death):
+    with pytest.warns(jr.DataWarning, match="after a terminal event"):
+        fit = converged(colorectal.with_detection_limit, *colorectal.read(data_folder))
+    assert "(34 censored)" in repr(fit)
+    sigmas = [each.parameters()["tumor.size"]["sigma"] for each in (colorectal_with_death, fit)]
+    assert sigmas[0] < sigmas[1]
+
+
+def test_cgd_with_its_centres(real_table):
+    formula = "Surv(tstart, tstop, status) ~ C(treat, ref='placebo') + (1 | center)"
+    means = converged(jr.JointModel(recurrent=formula), None, real_table("data/cgd")).summary()[
+        "mean"
+    ]
+    reference = real_table("reference/gamma_frailty").iloc[0]
+    assert abs(means["recurrent", "treat[T.rIFN-g]"] - reference.estimate) < reference.se / 2
+    assert means["recurrent"].index.str.startswith("center[").sum() == 13
