@@ -4,11 +4,13 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import calls, detection, sampling
+from benchmarks import calls, detection, markers, sampling
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
     "jmbayes2": sampling.against_jmbayes2,
+    "families": markers.by_family,
+    "markers": markers.by_number,
     "calls": calls.by_size,
     "large-calls": calls.large_calls,
     "detection": detection.rates,

@@ -15,6 +15,7 @@ REAL = {
     "colorectal": (colorectal.value_and_slope, colorectal.read),
     "colorectal_death": (colorectal.with_death, colorectal.read),
     "pbc": (pbc.value_and_slope, pbc.read),
+    "pbc_three_markers": (pbc.three_markers, pbc.read),
 }
 
 

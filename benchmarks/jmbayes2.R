@@ -81,6 +81,18 @@ fit_pbc <- function(visits, events) {
      functional_forms = ~ value(log(serBilir)) + slope(log(serBilir)), cores = 1)
 }
 
+fit_pbc_three_markers <- function(visits, events) {
+  visits$spiders <- as.numeric(factor(visits$spiders, c("No", "Yes"))) - 1
+  markers <- list(
+    lme(log(serBilir) ~ year, visits, ~ year | id),
+    lme(albumin ~ year, visits, ~ year | id),
+    GLMMadaptive::mixed_model(spiders ~ year, ~ 1 | id, visits, binomial())
+  )
+  patients <- events[!duplicated(events$id), ]
+  patients$drug <- factor(patients$drug, c("placebo", "D-penicil"))
+  jm(coxph(Surv(years, status2) ~ drug + age, data = patients), markers, time_var = "year", cores = 1)
+}
+
 association_draws <- function(fit) {
   chains <- lapply(fit$mcmc$alphas, as.matrix)
   do.call(rbind, lapply(seq_along(chains), function(k) {
@@ -91,7 +103,8 @@ association_draws <- function(fit) {
 cpu_seconds <- function(timing) timing[["user.self"]] + timing[["sys.self"]]
 
 models <- list(simulated = fit_simulated, colorectal = fit_colorectal,
-               colorectal_death = fit_colorectal_death, pbc = fit_pbc)
+               colorectal_death = fit_colorectal_death, pbc = fit_pbc,
+               pbc_three_markers = fit_pbc_three_markers)
 
 args <- commandArgs(trailingOnly = TRUE)
 if (length(args) != 4 || !args[1] %in% names(models)) {

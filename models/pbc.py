@@ -13,6 +13,11 @@ import jointrec_bayes as jr
 
 MARKER = "log(serBilir) ~ year + (1 + year | id)"
 TERMS = "drug + age + value(log(serBilir)) + slope(log(serBilir))"
+THREE_MARKERS = [
+    MARKER,
+    "albumin ~ year + (1 + year | id)",
+    jr.Marker("spiders ~ year + (1 | id)", family="bernoulli"),
+]
 THREE_VALUES = "drug + age + value(log(serBilir)) + value(albumin) + value(spiders)"
 
 value_and_slope = jr.JointModel(
@@ -28,11 +33,13 @@ competing_transplant = jr.JointModel(
     time_unit="years",
 )
 three_markers = jr.JointModel(
-    marker=[
-        MARKER,
-        "albumin ~ year + (1 + year | id)",
-        jr.Marker("spiders ~ year + (1 | id)", family="bernoulli"),
-    ],
+    marker=THREE_MARKERS,
+    terminal=f"Surv(years, status2) ~ {THREE_VALUES}",
+    time="year",
+    time_unit="years",
+)
+three_markers_and_transplant = jr.JointModel(
+    marker=THREE_MARKERS,
     terminal=[
         jr.Terminal(f'Surv(years, status == "{status}") ~ {THREE_VALUES}', name=name)
         for name, status in (("death", "dead"), ("transplant", "transplanted"))

@@ -95,3 +95,14 @@ def test_cgd_with_its_centres(real_table):
     reference = real_table("reference/gamma_frailty").iloc[0]
     assert abs(means["recurrent", "treat[T.rIFN-g]"] - reference.estimate) < reference.se / 2
     assert means["recurrent"].index.str.startswith("center[").sum() == 13
+
+
+def test_pbc_with_three_markers_and_competing_transplant(data_folder):
+    summary = converged(pbc.three_markers_and_transplant, *pbc.read(data_folder)).summary()
+    assert summary["lower"]["death", "value(log(serBilir))"] > 0
+    assert summary["upper"]["death", "value(albumin)"] < 0
+
+
+def test_pbc_with_a_spline_trajectory(data_folder):
+    summary = converged(pbc.spline_trajectory, *pbc.read(data_folder)).summary()
+    assert summary["lower"]["terminal", "value(log(serBilir))"] > 0

@@ -9,9 +9,6 @@ from scipy import stats
 
 import jointrec_bayes as jr
 
-# ArviZ itself calls xarray by names that are on their way out.
-pytestmark = pytest.mark.filterwarnings("ignore:Data(set|Tree).* is deprecated:FutureWarning")
-
 
 @pytest.fixture(autouse=True)
 def _without_windows():

@@ -1,6 +1,7 @@
 """What `fit` promises: the right posterior, reproducibly, and honesty when it falls short."""
 
 import _thread
+import signal
 import threading
 from dataclasses import replace
 
@@ -92,8 +93,10 @@ def test_ctrl_c_raises(plain_tables, monkeypatch):
         return run_nuts(*arguments)
 
     monkeypatch.setattr(procedure, "run_nuts", interrupted)
+    # A process that was started in the background ignores Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        MODEL.fit(*plain_tables, draws=100_000, progress=False)
+        MODEL.fit(*plain_tables, draws=20_000, progress=False)
 
 
 def test_days_and_a_marker_near_100_000_give_the_same_inference(plain_tables, plain_fit):
