@@ -145,7 +145,10 @@ class Blueprint:
     def cut_at_knots(self, process: ProcessDesign, spans: Segments, degree: int) -> Segments:
         """Cut spans at the knots of the splines of time, up to a degree, that a process reads."""
         for part in parts_read(self.spec, process.part):
-            for knot in self.time_knots(part, degree):
+            # A lag or a window meets each knot again, that much later.
+            links = [link for link in process.part.parsed.links if link.marker == part.name]
+            delays = [0.0, *(link.lag or link.window or 0.0 for link in links)]
+            for knot in np.unique(np.add.outer(delays, self.time_knots(part, degree))):
                 spans = spans.cut(np.arange(len(spans)), np.full(len(spans), knot))
         return spans
 
