@@ -83,6 +83,7 @@ def assert_agrees(fit, y, family="gaussian", lower=-np.inf, upper=np.inf, link=0
     [
         ("student_t", LEVELS),
         ("student_t", [1.1, 9.0, 1.6, 0.4, -0.3, 0.2, -4.0, 3.5]),
+        ("student_t", [-2.0, 2.5, -2.0, 2.5, 4.0, 0.2, -4.0, 5.0]),
         ("bernoulli", FLAGS),
         ("poisson", COUNTS),
         ("negative_binomial", COUNTS),
@@ -206,3 +207,23 @@ def test_mixed_families_on_different_schedules(family, z):
         lambda b: b[1],
     )
     assert fit.log_likelihood().to_numpy().ravel() == pytest.approx(likelihood, abs=0.01)
+
+
+@pytest.mark.parametrize(("y", "sd"), [([-1.0, 2.0], 2.0), ([5.0], 1.0)])
+def test_student_t_measurements_that_disagree_keep_both_modes(y, sd):
+    model = jr.JointModel(
+        jr.Marker("y ~ 1 + (1 | id)", family="student_t"),
+        jr.Recurrent("Surv(start, stop, event) ~ value(y)", baseline="constant", frailty=None),
+    )
+    parameters = {
+        "y": {"Intercept": 0.0, "sd(Intercept)": sd, "sigma": 0.2, "nu": 3.0},
+        "recurrent": {"log_rate": -0.5, "value(y)": 0.1},
+    }
+    fit = model.given(pd.DataFrame({"id": 1, "time": 0.0, "y": y}), EVENTS.head(1), parameters)
+    b, step = np.linspace(-16, 16, 4001, retstep=True)
+    rate = np.exp(-0.5 + 0.1 * b)
+    measured = stats.t.pdf(np.array(y)[:, None], 3, b, 0.2).prod(axis=0)
+    mass = step * stats.norm.pdf(b, 0, sd) * measured * rate * np.exp(-0.6 * rate)
+    assert fit.log_likelihood().item() == pytest.approx(np.log(mass.sum()), abs=0.01)
+    found = cases.column(fit.trajectory([0.5]), "value").item()
+    assert found == pytest.approx(mass @ b / mass.sum(), abs=0.02)

@@ -19,7 +19,7 @@ from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.quadrature import Resolution, normal_rule, quasi_random
 from jointrec_bayes.likelihood.events import Events
 from jointrec_bayes.likelihood.frailty import FrailtyPosterior
-from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant
+from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant, solve_lower
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
 from jointrec_bayes.ops import NUMPY, pick
@@ -41,6 +41,7 @@ EFFORTS = (
     Effort(Resolution(time=56, frailty=51, effects=15), steps=12, points=4),
     Effort(Resolution(time=96, frailty=101, effects=23), steps=30, points=8),
 )
+_MIXTURE_POINTS = 1024
 
 
 @dataclass(frozen=True)
@@ -142,11 +143,26 @@ class Conditioner:
         nodes += sum(len(remainder.y) for remainder in self.arrays.remainders)
         return max(nodes, self.effort.resolution.frailty * self.arrays.size)
 
+    @property
+    def seeks_other_modes(self) -> bool:
+        """Whether to look beyond one mode: Student-t measurements that disagree give several."""
+        is_heavy = any(each.family == "student_t" for each in self.arrays.remainders)
+        return is_heavy and self.effort.points > 2
+
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
         """Give each subject's log likelihood (draws, subjects), with b and u integrated out."""
         events, by_marker, log_likelihood, proposal = self._adapt(theta)
-        if self.arrays.needs_effects:
+        if self.arrays.needs_effects and self.seeks_other_modes:
+            count, total = _MIXTURE_POINTS * self.effort.points, np.full((), -np.inf)
+            points, wide = latent_scores(len(proposal.mean), 0, count, 1), _second_half(count)
+            known = points.log_ratio.sum(axis=0) - np.log(count)
+            for some in blocks(count, self.width * len(theta)):
+                scores = list(points.values[:, some])
+                effects, log_mixture = self._mixed(events.theta, proposal, scores, wide[some])
+                terms = events.log_likelihood(effects) + by_marker.log_density(NUMPY, effects)
+                total = np.logaddexp(total, log_sum(terms - log_mixture + known[some]))
+        elif self.arrays.needs_effects:
             rule = normal_rule(len(proposal.mean), self.effort.resolution.effects)
             total = np.full((), -np.inf)
             for some in blocks(len(rule.log_weights), self.width * len(theta)):
@@ -169,12 +185,17 @@ class Conditioner:
         count = len(proposal.mean)
         shape = (scores.values.shape[1], len(theta), self.arrays.size)
         own = list(scores.values[:count])
-        effects = [np.broadcast_to(b, shape) for b in proposal.at(own)]
+        if self.arrays.needs_effects and self.seeks_other_modes:
+            effects, log_proposal = self._mixed(events.theta, proposal, own, _second_half(shape[0]))
+        else:
+            effects = proposal.at(own)
+            log_proposal = log_determinant(NUMPY, proposal.root) - 0.5 * dot(own, own)
+        effects = [np.broadcast_to(b, shape) for b in effects]
         tallies = events.tallies(effects if self.arrays.needs_effects else [])
         log_ratio = np.zeros(shape)
         if self.arrays.needs_effects:
             log_ratio += events.without_frailty(effects, tallies)
-            log_ratio += _log_ratio(by_marker, proposal, effects, own)
+            log_ratio += by_marker.log_density(NUMPY, effects) - log_proposal
         frailties, log_within = [], np.zeros(shape)
         for k, frailty in enumerate(events.frailties(tallies), start=count):
             integral = frailty.log_integral(self.arrays.frailty_rule)
@@ -189,6 +210,17 @@ class Conditioner:
         log_weights += log_sum(known) - log_sum(log_weights) + log_within
         weights = np.nan_to_num(np.exp(log_weights), nan=0.0)
         return Latent(self.arrays.layout, events.theta, effects, frailties, weights)
+
+    def _mixed(
+        self, theta: np.ndarray, proposal: Gaussian, scores: Vector, wide: np.ndarray
+    ) -> tuple[Vector, np.ndarray]:
+        """Place the `wide` points by the prior, and give the even mixture's log density."""
+        root = effects_root(NUMPY, self.arrays.layout, theta)
+        pairs = zip(effects_from_prior(root, scores), proposal.at(scores), strict=True)
+        effects = [np.where(wide, far, near) for far, near in pairs]
+        standard = solve_lower(root, effects)
+        log_prior = -log_determinant(NUMPY, root) - 0.5 * dot(standard, standard)
+        return effects, np.logaddexp(log_prior, proposal.log_density(NUMPY, effects)) - np.log(2)
 
     def _adapt(self, theta: np.ndarray) -> tuple[Events, Gaussian, np.ndarray, Gaussian]:
         extended = extend(NUMPY, self.arrays.layout, theta)
@@ -209,6 +241,11 @@ class Conditioner:
             proposal = events.update(by_marker, best)
             trial = [b + stride * (aim - b) for b, aim in zip(best, proposal.mean, strict=True)]
         return events, by_marker, log_likelihood, Gaussian(best, proposal.precision, proposal.root)
+
+
+def _second_half(points: int) -> np.ndarray:
+    """Mark half of a set of scores, so that both halves stay balanced and mirrored."""
+    return (4 * np.arange(points) // points % 2 == 1)[:, None, None]
 
 
 def _log_ratio(before: Gaussian, proposal: Gaussian, effects: Vector, scores: Vector) -> np.ndarray:
