@@ -13,6 +13,7 @@ import pytest
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 from numpy.testing import assert_allclose
+from test_pairwise import LINKS, Case
 
 import jointrec_bayes as jr
 from jointrec_bayes.example import TRUTH
@@ -321,3 +322,66 @@ def test_the_users_axes_are_used_and_names_stay_text(unmarked, name):
 def test_mistakes_are_explained(plain, call, message):
     with pytest.raises(ValueError, match=message):
         call(plain[0])
+
+
+def keyed(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+@pytest.mark.parametrize(
+    ("link", "share", "ratio"),
+    [
+        ("area(y, per=2)", lambda t: t, 0.15),
+        ("average(y, window=1, ref=5)", lambda t: 1, 0.3),
+        ("value(y, lag=1, per=3)", lambda t: 1, 0.1),
+    ],
+)
+def test_association_is_in_the_features_own_units(link, share, ratio):
+    label = link.replace(", per=2", "").replace(", ref=5", "").replace(", per=3", "")
+    model = jr.JointModel(
+        "y ~ 1 + (1 | id)", jr.Recurrent(EVENTS + link, baseline="constant", frailty=None)
+    )
+    truth = {
+        "y": {"Intercept": 2, "sigma": 1, "sd(Intercept)": 1},
+        "recurrent": {label: 0.3, "log_rate": -1},
+    }
+    *tables, effects = model.simulate(truth, 9, visit_times=[0], follow_up=2, seed=1, latent=True)
+    ax = jr.plot.association(model.given(*tables, truth, effects), label, reference=1).axes[0]
+    x, y = ax.lines[1].get_data()
+    assert x.max() == pytest.approx((2 + effects["Intercept"].max()) * share(2))
+    assert_allclose(np.log(y), ratio * (x - 1), atol=1e-9)
+
+
+def test_a_nonlinear_association_bends():
+    fit, written = Case("bent").given(20)[0], LINKS["bent"][0]
+    x, y = jr.plot.association(fit, written, reference=0).axes[0].lines[1].get_data()
+    assert y[-1] == pytest.approx(fit.contrast({"value(y)": (0, x[-1])})["median"].item())
+    assert np.abs(np.diff(np.log(y), 2)).max() > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("family", "inverse"), [("bernoulli", lambda m: 1 / (1 + np.exp(-m))), ("poisson", np.exp)]
+)
+def test_a_patients_trajectory_is_on_the_scale_of_the_measurements(family, inverse):
+    fit = Case(family=family, terminal="none").given(10)[0]
+    value, slope = jr.plot.patient(fit, 0).axes[:2]
+    x, y = value.lines[0].get_data()
+    table = fit.trajectory(np.asarray(x), ids=0)
+    assert_allclose(y, inverse(table["median"][table["quantity"] == "value"]))
+    assert "log" in slope.get_ylabel()
+    assert jr.plot.residuals(fit, part="y").axes[0].get_ylabel() == "Quantile residual"
+
+
+def test_a_patients_censored_values_and_visits_are_marked():
+    fit, visits, _ = Case(family="limits", extra="visits").given(30)
+    for limit, shape, name in ((0, "v", "Below the limit"), (1.5, "^", "Above the limit")):
+        caught = visits[(visits["y"] == limit) & (visits["time"] > 0)]
+        own = visits[visits["id"] == caught["id"].iloc[0]]
+        value, _, events, *_ = jr.plot.patient(fit, own["id"].iloc[0]).axes
+        (marks,) = (line for line in value.lines if line.get_marker() == shape)
+        assert_allclose(marks.get_xdata(), own["time"][own["y"] == limit])
+        assert name in keyed(value)
+        (marks,) = (line for line in events.lines if line.get_marker() == "o")
+        assert_allclose(marks.get_xdata(), own["time"][own["time"] > 0])
+        assert "Visit" in keyed(events)
+    assert "Baseline rate of visits" in jr.plot.baseline(fit, part="visits").axes[0].get_ylabel()

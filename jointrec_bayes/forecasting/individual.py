@@ -57,6 +57,8 @@ def count_distribution(
 ) -> pd.DataFrame:
     """Give the predictive chance of exactly, and of at least, each number of events."""
     process = posterior.processes(part)[0]
+    if process.part in posterior.blueprint.spec.visit_process:
+        raise FormulaError(f"Visits are not forecast. Their rate is in intensity(part={part!r}).")
     if process.part not in posterior.blueprint.spec.recurrent:
         raise FormulaError(
             f"{process.part.name} happens at most once. Its chance is in forecast()."

@@ -72,7 +72,12 @@ def _process(blueprint: Blueprint, process: ProcessDesign) -> Iterator[str]:
     index, terms = blueprint.processes.index(process), part.formula.rpartition("~")[2].strip()
     rate = "intensity of the recurrent" if isinstance(part, Recurrent) else "hazard of the terminal"
     form = "had no covariates" if terms == "1" else f"was linear in {terms}"
-    yield f"The log {rate} event ({part.surv.status}) {form}."
+    if part in blueprint.spec.visit_process:
+        yield f"The visits after entry were a recurrent process, whose log intensity {form}."
+    else:
+        yield f"The log {rate} event ({part.surv.status}) {form}."
+    for site in process.sites:
+        yield f"Each {site.name} had a normal random intercept."
     details = [f"Its baseline was {_BASELINES[baseline.kind]}"]
     if process.roughness is not None:
         details.append(f"with knots at {_numbers(baseline.knots)}")

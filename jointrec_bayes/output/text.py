@@ -48,7 +48,10 @@ def data_facts(posterior: Posterior) -> Facts:
         * bool(np.any(cohort.visits.side(name)))
         for name, values in cohort.visits.values.items()
     ]
-    events = [counted(int(cohort.count(p.name).sum()), f"{p.name} event") for p in spec.processes]
+    events = [counted(int(cohort.count(p.name).sum()), f"{p.name} event") for p in spec.outcomes]
+    events += [
+        counted(int(cohort.count(p.name).sum()), "modelled visit") for p in spec.visit_process
+    ]
     follow_up = np.sum(cohort.rows.stop - cohort.rows.start)
     person_time = f"person-time {follow_up:,.1f}{f' {spec.time_unit}' if spec.time_unit else ''}"
     for part in (part for part in spec.recurrent if part.at_risk):

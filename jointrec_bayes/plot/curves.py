@@ -1,6 +1,7 @@
 """The baseline rate over time, and the rate ratio over a marker's feature."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.fit import Fit
+from jointrec_bayes.likelihood.intensity import Linear
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import (
     doubts,
@@ -22,7 +25,10 @@ from jointrec_bayes.plot.wording import (
     warning_once,
     with_unit,
 )
+from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
+from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.ratios import link_unit
+from jointrec_bayes.posterior.subjects import find_subjects
 from jointrec_bayes.spec.factors import Link
 
 _TIMES, _CONTRASTS = 200, 31
@@ -55,7 +61,7 @@ def baseline(
     if process.part.strata:
         canvas.legend(ax, lines)
     gap = with_unit("Time since the last event, or entry", spec.time_unit)
-    kind = "rate" if process.part in spec.recurrent else "hazard"
+    kind = "hazard" if process.part in spec.terminal else "rate"
     clock = gap if process.part.on_gap_clock else time_label(spec)
     canvas.label(ax, clock, f"Baseline {kind} of {name}\n({per_time(spec)})")
     ax.set_ylim(bottom=0)
@@ -84,7 +90,7 @@ def association(
     ----------
     fit : Fit
     link : str
-        Such as ``"value(y)"`` or ``"slope(y)"``.
+        Such as ``"value(y)"`` or ``"area(y, window=1)"``. Under ``ns()``, name the link inside.
     at : dict, optional
         The values of whatever the link interacts with.
     part : str, optional
@@ -114,9 +120,11 @@ def association(
     ax.margins(y=0.09)
     canvas.ratio_ticks(ax.yaxis)
     where = ", ".join(f"{key} = {value}" for key, value in (at or {}).items())
+    unit = link_unit(spec, found)
     canvas.label(
         ax,
-        with_unit(found.label, link_unit(spec, found)) + f", at {where}" * bool(where),
+        with_unit(found.label, unit, "\n" if len(found.label + unit) > 50 else " ")
+        + f", at {where}" * bool(where),
         f"Rate ratio of {name}\nagainst {found.label} = {reference:g}",
     )
     canvas.caution(ax, doubts(fit))
@@ -137,7 +145,7 @@ def _clock_readings(fit: Fit, process: ProcessDesign) -> np.ndarray:
 def _find_link(process: ProcessDesign, written: str) -> Link:
     links = {column.link.label: column.link for column in process.columns if column.link}
     for label, link in links.items():
-        if spelling(label) == spelling(str(written)):
+        if spelling(str(written)) in map(spelling, (label, (link.bend or link).label)):
             return link
     raise FormulaError(
         f"{written!r} is not a link of {process.part.name}, which has "
@@ -158,8 +166,19 @@ def _feature_values(fit: Fit, link: Link) -> np.ndarray:
     # Where follow-up is brief, as on an age scale, even times alone could all miss it.
     middles = np.quantile((entry + last) / 2, np.linspace(0, 1, _RANGE_TIMES), method="nearest")
     times = np.union1d(middles, np.linspace(entry.min(), last.max(), _RANGE_TIMES))
-    table = fit.trajectory(times, ids=ids, part=link.marker)
-    rows = table[table["quantity"] == link.kind]
+    posterior, who = fit._posterior, find_subjects(fit._posterior, None, None, ids)
+
+    def prepare(_: np.ndarray, some: Cohort) -> Evaluator:
+        grid = every_subject_at(posterior.blueprint, some, None, times)
+        predictor = grid.predictor(grid.feature(replace(link, ref=0.0, per=1.0, bend=None)))
+        return lambda latent: {
+            (None, link.kind): on_times(
+                Linear.of(predictor, latent.theta, grid.times), latent, len(times)
+            )
+        }
+
+    batches = weighted_draws(posterior, who, prepare, len(times), "trajectory")
+    rows = pd.DataFrame(report(batches, who, times, 0.95, draws=False))
     subject = ids.get_indexer(rows["id"])
     return rows["mean"][rows["time"].between(entry[subject], last[subject])].to_numpy()
 

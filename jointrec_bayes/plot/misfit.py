@@ -39,7 +39,7 @@ def residuals(fit: Fit, *, part: str | None = None) -> Figure:
     grid = figure.add_gridspec(len(parts), 6)
     for row, each in enumerate(parts):
         painters: list[Callable[[Fit, Any, Axes], None]] = [_by_subject, _over_time]
-        painters += [_gaps] * (each in spec.recurrent)
+        painters += [_gaps] * (each in (*spec.recurrent, *spec.visit_process))
         width = 6 // len(painters)
         axes = [figure.add_subplot(grid[row, k : k + width]) for k in range(0, 6, width)]
         if isinstance(each, Marker):
@@ -54,11 +54,13 @@ def residuals(fit: Fit, *, part: str | None = None) -> Figure:
 
 def _marker(fit: Fit, marker: Marker, by_time: Axes, by_value: Axes) -> None:
     table = fit.residuals("marker", part=marker.name)
-    name = "Standardised residual"
+    is_plain = marker.family == "gaussian" and not marker.is_censored
+    name = "Standardised residual" if is_plain else "Quantile residual"
     _scatter(by_time, table, "time")
     canvas.label(by_time, time_label(spec_of(fit)), name)
     _scatter(by_value, table, "fitted")
-    canvas.label(by_value, with_unit(f"Fitted {marker.name}", marker.unit), name)
+    fitted = f"Fitted {'chance of ' * (marker.family == 'bernoulli')}{marker.name}"
+    canvas.label(by_value, with_unit(fitted, marker.unit), name)
 
 
 def _by_subject(fit: Fit, process: Process, ax: Axes) -> None:

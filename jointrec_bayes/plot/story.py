@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.reading import has_ended
+from jointrec_bayes.design.blueprint import MarkerDesign
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, listing_keywords
 from jointrec_bayes.fit import Fit
@@ -29,6 +30,12 @@ from jointrec_bayes.spec.parts import Marker
 from jointrec_bayes.spec.specification import Specification
 
 _POINTS, _FORECAST_POINTS = 120, 25
+_SCALES = {
+    "bernoulli": ("chance", "log odds"),
+    "poisson": ("mean", "log mean"),
+    "negative_binomial": ("mean", "log mean"),
+}
+"""What a family's measurements scatter around, and what its trajectory is."""
 
 type Panel = tuple[float, Callable[[Axes], None]]
 """A height in inches, and what draws it."""
@@ -48,7 +55,9 @@ def patient(
 ) -> Figure:
     """Draw one subject's measurements, latent value and slope, events, rate and forecast.
 
-    The lines are the posterior means of `Fit.trajectory`, `Fit.intensity` and `Fit.forecast`.
+    The lines are the posterior means of `Fit.trajectory`, `Fit.intensity` and `Fit.forecast`. Beside
+    a Bernoulli or count marker's measurements, the line is the median of its chance or its mean.
+    A censored measurement is a triangle at its limit, which points to where the value lies.
 
     Parameters
     ----------
@@ -87,12 +96,18 @@ def patient(
     for marker in spec.markers:
         since_first = np.union1d(times, own.visits.time[own.visits.time <= end])
         table = fit.trajectory(since_first, part=marker.name, **asked)
-        panels.append((1.6, partial(_value, marker, own, cut, table, prob)))
+        design = fit._posterior.blueprint.marker(marker.name)
+        panels.append((1.6, partial(_value, design, own, cut, table, prob)))
         panels.append((1.15, partial(_slope, spec, marker, table)))
     panels.append((0.45 + 0.2 * len(spec.processes), partial(_events, spec, own, cut)))
     # A Weibull rate can be infinite where its clock starts.
     later = times[times > start]
-    for kind, parts in (("Event rate", spec.recurrent), ("Hazard", spec.terminal)):
+    kinds = {
+        "Event rate": spec.recurrent,
+        "Visit rate": spec.visit_process,
+        "Hazard": spec.terminal,
+    }
+    for kind, parts in kinds.items():
         if rates := {p.name: fit.intensity(later, part=p.name, **asked) for p in parts}:
             panels.append((1.15, partial(_rates, f"{kind}\n({per_time(spec)})", rates)))
 
@@ -130,17 +145,32 @@ def _times(own: Cohort, start: float, end: float) -> np.ndarray:
 
 
 def _value(
-    marker: Marker, own: Cohort, cut: float, table: pd.DataFrame, prob: float, ax: Axes
+    design: MarkerDesign, own: Cohort, cut: float, table: pd.DataFrame, prob: float, ax: Axes
 ) -> None:
-    rows = table[table["quantity"] == "value"]
-    entries = {f"Latent value,\n{100 * prob:g} % band": canvas.band(ax, rows["time"], rows, "mean")}
+    marker, rows = design.part, table[table["quantity"] == "value"]
+    what, centre = "value", "mean"
+    if marker.family in _SCALES:
+        # Quantiles pass through the inverse link; a mean would not.
+        what, centre = _SCALES[marker.family][0], "median"
+        rows = rows.assign(
+            **{k: design.family.mean(rows[k].to_numpy()) for k in (centre, "lower", "upper")}
+        )
+    line = canvas.band(ax, rows["time"], rows, centre)
+    entries = {f"Latent {what},\n{100 * prob:g} % band": line}
     times, values = own.visits.time, own.visits.values[marker.name]
-    for name, which, face in (
-        ("Measured", times <= cut, "black"),
-        ("Measured later", times > cut, "white"),
+    sides = own.visits.side(marker.name)
+    for side, name, shape, size in (
+        (0, "Measured", "ko", 4),
+        (1, "Below the limit", "kv", 6),
+        (-1, "Above the limit", "k^", 6),
     ):
-        if (shown := which & ~np.isnan(values)).any():
-            entries[name] = ax.plot(times[shown], values[shown], "ko", ms=4, mfc=face)[0]
+        for is_later, face in ((False, "black"), (True, "white")):
+            if (shown := ((times > cut) == is_later) & (sides == side) & ~np.isnan(values)).any():
+                marks = ax.plot(times[shown], values[shown], shape, ms=size, mfc=face)[0]
+                entries.setdefault(name + " later" * (is_later and not side), marks)
+    if marker.family == "bernoulli":
+        ax.set_yticks([0, 1], own.coding.levels.get(marker.name, ["0", "1"]), **canvas.LITERAL)
+        ax.set_ylim(-0.08, 1.08)
     canvas.label(ax, "", with_unit(marker.name, marker.unit, "\n"))
     canvas.legend(ax, entries)
 
@@ -149,8 +179,9 @@ def _slope(spec: Specification, marker: Marker, table: pd.DataFrame, ax: Axes) -
     rows = table[table["quantity"] == "slope"]
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     line = canvas.band(ax, rows["time"], rows, "mean")
-    unit = "\n".join(filter(None, [marker.unit, per_time(spec)]))
-    canvas.label(ax, "", with_unit("Slope", unit, " " if marker.unit else "\n"))
+    scale = _SCALES[marker.family][1] if marker.family in _SCALES else marker.unit
+    unit = "\n".join(filter(None, [scale, per_time(spec)]))
+    canvas.label(ax, "", with_unit("Slope", unit, " " if scale else "\n"))
     canvas.legend(ax, {f"Latent slope\nof {marker.name}": line})
 
 
@@ -163,6 +194,8 @@ def _events(spec: Specification, own: Cohort, cut: float, ax: Axes) -> None:
         ax.hlines(np.full(seen.sum(), row), starts[seen], spans.stop[seen], "#BBBBBB", lw=3)
         times = own.rows.stop[own.rows.events[part.name]]
         shape, name = ("D", "Event") if part in spec.recurrent else ("X", "Terminal event")
+        if part in spec.visit_process:
+            shape, name = "o", "Visit"
         for which, face in ((times <= cut, "black"), (times > cut, "white")):
             if which.any():
                 rows = np.full(which.sum(), row)
