@@ -233,16 +233,12 @@ def test_visits_are_not_counted_or_scored_as_events():
     pd.testing.assert_frame_equal(jr.mean_count(fit, events, [1, 2]), plain)
 
     scores = jr.score({"fit": fit}, visits, events, landmark=1, horizon=1).scores
-    table = fit.forecast(horizon=1, landmark=1, visits=visits, events=events, ids=alive(events))
-    forecast = table[table["quantity"] == "count"].set_index("id")["mean"]
     seen = events[events["stop"] > 1].groupby("id")["event"].sum()
-    error = scores["estimate"][scores["quantity"] == "squared_error"].item()
+    table = fit.forecast(horizon=1, landmark=1, visits=visits, events=events, ids=seen.index)
+    forecast = table[table["quantity"] == "count"].set_index("id")["mean"]
+    error = scores["mean"][scores["quantity"] == "squared_error"].item()
     assert error == pytest.approx(((seen - forecast) ** 2).mean(), rel=0.01)
 
     assert "The visits after entry were a recurrent process" in fit.methods()
     with pytest.raises(jr.FormulaError, match="Visits are not forecast"):
         fit.count_distribution(horizon=1, landmark=0, part="visits")
-
-
-def alive(events):
-    return events["id"][events["stop"] > 1].unique()

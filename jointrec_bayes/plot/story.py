@@ -55,8 +55,8 @@ def patient(
 ) -> Figure:
     """Draw one subject's measurements, latent value and slope, events, rate and forecast.
 
-    The lines are the posterior means of `Fit.trajectory`, `Fit.intensity` and `Fit.forecast`. Beside
-    a Bernoulli or count marker's measurements, the line is the median of its chance or its mean.
+    The lines are the posterior means of `Fit.trajectory`, `Fit.intensity` and `Fit.forecast`.
+    Beside a Bernoulli or count marker's measurements, the line is its median chance or mean.
     A censored measurement is a triangle at its limit, which points to where the value lies.
 
     Parameters
