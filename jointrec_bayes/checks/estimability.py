@@ -74,10 +74,9 @@ def _check_process(
 
     values = np.zeros((len(process.columns), *times.shape))
     for k, column in enumerate(process.columns):
-        monomials = list(grid.terms(process, [(column, ONE)]))
-        values[k] = total(monomials)
+        values[k] = total(list(grid.terms(process, [(column, ONE)])))
         if column.link and not any(
-            m.effect is not None and m.values(times.shape).any() for m in monomials
+            m.effect is not None and m.values(times.shape).any() for m in grid.feature(column.link)
         ):
             time, id_name = blueprint.spec.time, blueprint.spec.id
             _raise_or_warn(
