@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from jointrec_bayes.checks.estimability import check_estimable
 from jointrec_bayes.checks.identifiability import warn_if_weak
@@ -19,7 +20,7 @@ from jointrec_bayes.errors import FormulaError, known_keywords, read_seed, requi
 from jointrec_bayes.fit import Fit, warn_unless_converged
 from jointrec_bayes.output import tables, text
 from jointrec_bayes.output.storage import Result, installed_versions
-from jointrec_bayes.output.tree import as_tree
+from jointrec_bayes.output.tree import as_tree, own_draws
 from jointrec_bayes.posterior.state import (
     Parameters,
     Posterior,
@@ -27,6 +28,7 @@ from jointrec_bayes.posterior.state import (
     read_effects,
     stated_terms,
 )
+from jointrec_bayes.sampling.diagnostics import Diagnostics, worst_mixing
 from jointrec_bayes.simulation.planned import Plan, require_knots, simulate_study
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess
 from jointrec_bayes.spec.prior import Prior
@@ -272,6 +274,43 @@ class JointModel:
         blueprint, cohort = self._design(visits, events)
         target = procedure.first_target(blueprint, cohort, set_priors(blueprint, cohort))
         return named_model(blueprint, cohort, procedure.prepare(blueprint, cohort, target).target)
+
+    def from_idata(
+        self, visits: pd.DataFrame | None, events: pd.DataFrame, idata: xr.DataTree
+    ) -> Fit:
+        """Make a `Fit` from your own sampling of `pymc`, with another sampler or added potentials.
+
+        Parameters
+        ----------
+        visits, events : pandas.DataFrame
+            The tables that `pymc` was given.
+        idata : xarray.DataTree
+            The draws, which must hold each part's variable.
+
+        Raises
+        ------
+        DataError
+            If the draws hold a variable that `pymc` did not declare. Predictions would ignore it.
+
+        Warns
+        -----
+        ConvergenceWarning
+            If R-hat, an effective sample size or a divergence fails its check.
+        """
+        blueprint, cohort = self._design(visits, events)
+        draws, statistics = own_draws(blueprint, cohort, idata)
+        divergences = (
+            int(statistics["diverging"].sum()) if statistics and "diverging" in statistics else 0
+        )
+        diagnostics = Diagnostics(*worst_mixing(blueprint.layout, draws), divergences)
+        tree, others = (
+            as_tree(blueprint.layout, draws, statistics, False),
+            constant_columns(cohort, visits, events),
+        )
+        posterior, priors = Posterior(blueprint, cohort, draws), set_priors(blueprint, cohort)
+        return warn_unless_converged(
+            Fit(Result(posterior, tree, priors, diagnostics, installed_versions(), others))
+        )
 
     def __repr__(self) -> str:
         return text.as_text("Joint model", text.model_facts(self._spec))

@@ -97,12 +97,30 @@ def test_cgd_with_its_centres(real_table):
     assert means["recurrent"].index.str.startswith("center[").sum() == 13
 
 
-def test_pbc_with_three_markers_and_competing_transplant(data_folder):
-    summary = converged(pbc.three_markers_and_transplant, *pbc.read(data_folder)).summary()
-    assert summary["lower"]["death", "value(log(serBilir))"] > 0
-    assert summary["upper"]["death", "value(albumin)"] < 0
+# Posterior means and sds from JMbayes2 0.5-7, where its R-hat was at most 1.013 and 1.08. Causes
+# compete only through the markers, so its fit without transplant stands for the hazard of death.
+THREE_MARKERS = {
+    "age": (0.0505, 0.0105),
+    "value(log(serBilir))": (1.096, 0.134),
+    "value(albumin)": (-2.496, 0.411),
+    "value(spiders)": (0.000, 0.052),
+}
+SPLINE_TRAJECTORY = {
+    "age": (0.0682, 0.0099),
+    "value(log(serBilir))": (1.452, 0.124),
+    "slope(log(serBilir))": (2.537, 0.611),
+}
 
 
-def test_pbc_with_a_spline_trajectory(data_folder):
-    summary = converged(pbc.spline_trajectory, *pbc.read(data_folder)).summary()
-    assert summary["lower"]["terminal", "value(log(serBilir))"] > 0
+@pytest.mark.parametrize(
+    ("model", "part", "reference"),
+    [
+        (pbc.three_markers_and_transplant, "death", THREE_MARKERS),
+        (pbc.spline_trajectory, "terminal", SPLINE_TRAJECTORY),
+    ],
+    ids=["three markers", "spline trajectory"],
+)
+def test_larger_pbc_models_agree_with_jmbayes2(data_folder, model, part, reference):
+    means = converged(model, *pbc.read(data_folder)).summary()["mean"][part]
+    for term, (mean, sd) in reference.items():
+        assert abs(means[term] - mean) < sd / 2, term

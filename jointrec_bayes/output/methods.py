@@ -124,11 +124,15 @@ def _sampling(result: Result) -> Iterator[str]:
         return
     chains, draws, _ = result.posterior.draws.shape
     source = "prior alone" if result.posterior.prior_only else "posterior"
-    yield (
-        f"We sampled the {source} with the No-U-Turn sampler ({versions}): "
-        f"{counted(chains, 'chain')} of {draws:,} draws after {report.tune:,} warm-up draws, with "
-        f"target acceptance {report.target_accept} and seed {report.seed}."
-    )
+    size = f"{counted(chains, 'chain')} of {draws:,} draws"
+    if report.runs:
+        yield (
+            f"We sampled the {source} with the No-U-Turn sampler ({versions}): {size} after "
+            f"{report.tune:,} warm-up draws, with target acceptance {report.target_accept} and "
+            f"seed {report.seed}."
+        )
+    else:
+        yield f"We took {size} ({versions}) [describe the sampler, and any change to the model]."
     if "time" in report.nodes:
         rules = [f"{report.nodes['time']}-point Gauss-Legendre quadrature over each time segment"]
         if "frailty" in report.nodes:

@@ -113,7 +113,8 @@ def _sampling_facts(result: Result) -> Facts:
         return [("draws", "none: the parameters are stated values")]
     chains, draws, _ = result.posterior.draws.shape
     source = " from the PRIOR ONLY" if result.posterior.prior_only else ""
-    facts = [("draws", f"{counted(chains, 'chain')} of {draws:,}{source}, seed {report.seed}")]
+    origin = f"seed {report.seed}" if report.runs else "sampled elsewhere"
+    facts = [("draws", f"{counted(chains, 'chain')} of {draws:,}{source}, {origin}")]
     if report.problems:
         return facts + [("NOT CONVERGED", problem) for problem in report.problems]
     verdict = f"R-hat at most {report.r_hat:.3f}, ESS at least {report.ess:,.0f}, no divergences"

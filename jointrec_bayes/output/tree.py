@@ -3,6 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from jointrec_bayes.data.cohort import Cohort
+from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.errors import DataError, listed
@@ -57,3 +59,32 @@ def draws_of(layout: Layout, tree: xr.DataTree) -> np.ndarray:
         variable = posterior[group.variable].sel({group.dimension: group.terms})
         draws[..., group.positions] = variable.transpose("chain", "draw", group.dimension)
     return draws
+
+
+def own_draws(
+    blueprint: Blueprint, cohort: Cohort, tree: object
+) -> tuple[np.ndarray, xr.Dataset | None]:
+    """Read the draws and the sampler's statistics from a user's sampling of the PyMC model."""
+    if not (isinstance(tree, xr.DataTree) and "posterior" in tree):
+        raise DataError("idata must be a DataTree with a posterior group, as pm.sample gives.")
+    layout, posterior = blueprint.layout, tree["posterior"].to_dataset()
+    scores = [f"scores_{k}" for k in range(len(layout.sds))]
+    known = {"coordinates", *scores}
+    for name in (group.variable for group in layout.groups):
+        known |= {name, f"value({name})", f"slope({name})", f"log_intensity({name})"}
+    if unknown := [name for name in posterior.data_vars if name not in known]:
+        raise DataError(
+            f"idata has draws of {listed(unknown)}, which this model does not know, so predictions "
+            "would leave their effect out. If they affect neither marker nor events, drop them."
+        )
+    draws = draws_of(layout, tree)
+    sizes = [posterior[name].shape[-1] for name in scores if name in posterior]
+    if any(size != len(cohort) for size in sizes):
+        raise DataError(f"idata is for {sizes[0]:,} subjects, but the tables hold {len(cohort):,}.")
+    if not (draws.size and np.isfinite(draws).all()):
+        raise DataError("idata has missing draws, as an interrupted run leaves. Sample again.")
+    statistics = tree["sample_stats"].to_dataset() if "sample_stats" in tree else None
+    if statistics is not None:
+        numeric = [name for name, each in statistics.items() if each.dtype.kind in "biuf"]
+        statistics = statistics[numeric].drop_attrs()
+    return draws, statistics

@@ -1,6 +1,6 @@
 """What a run of the sampler reports about itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,7 @@ class Diagnostics:
         The nodes used on each time segment, over a frailty and along each random effect.
     tune, target_accept, runs, seed
         Warm-up draws and target acceptance of the last run, how many runs it took, and the seed.
+        All are 0 for draws that came through `from_idata`.
     cpu_seconds : float
         CPU time of all runs, with their warm-up, starting values and checks, but not compiling.
     """
@@ -46,13 +47,13 @@ class Diagnostics:
     least_mixed: str
     slowest: str
     divergences: int
-    quadrature_shifts: dict[str, float]
-    nodes: dict[str, int]
-    tune: int
-    target_accept: float
-    runs: int
-    seed: int
-    cpu_seconds: float
+    quadrature_shifts: dict[str, float] = field(default_factory=dict)
+    nodes: dict[str, int] = field(default_factory=dict)
+    tune: int = 0
+    target_accept: float = 0.0
+    runs: int = 0
+    seed: int = 0
+    cpu_seconds: float = 0.0
 
     @property
     def has_mixed(self) -> bool:

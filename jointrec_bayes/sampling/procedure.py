@@ -93,7 +93,10 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
             target = two_stage_start(replace(target, arrays=lay_out(_PILOT)), [])
     target = tuned(target)
     plausible = np.random.default_rng(0).normal(size=(PROBES, len(layout)))
-    resolution = ErrorGauge(target, lay_out, plausible).coarsest(_FEWEST, _TOLERANCE)
+    # Fewer nodes than a spline has coefficients pass the pilot's probes, and then fail the run's.
+    is_spline = any(process.baseline.kind == "spline" for process in blueprint.processes)
+    fewest = replace(_FEWEST, time=8) if is_spline else _FEWEST
+    resolution = ErrorGauge(target, lay_out, plausible).coarsest(fewest, _TOLERANCE)
     return Prepared(replace(target, arrays=lay_out(resolution)), resolution, lay_out)
 
 
