@@ -10,7 +10,7 @@ from jointrec_bayes.errors import counted
 from jointrec_bayes.output.storage import Result
 from jointrec_bayes.output.tables import prior_table
 from jointrec_bayes.output.text import data_facts
-from jointrec_bayes.posterior.ratios import link_unit
+from jointrec_bayes.posterior.wording import link_unit
 from jointrec_bayes.spec.parts import Recurrent
 
 _BASELINES = {

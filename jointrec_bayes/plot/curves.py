@@ -27,8 +27,8 @@ from jointrec_bayes.plot.wording import (
 )
 from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
-from jointrec_bayes.posterior.ratios import link_unit
 from jointrec_bayes.posterior.subjects import find_subjects
+from jointrec_bayes.posterior.wording import link_unit
 from jointrec_bayes.spec.factors import Link
 
 _TIMES, _CONTRASTS = 200, 31

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.design.blueprint import ProcessDesign
-from jointrec_bayes.design.columns import Column, Piece
+from jointrec_bayes.design.columns import Piece
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.errors import IdentifiabilityWarning, warn
 from jointrec_bayes.likelihood.gaussian import dot
@@ -21,13 +21,18 @@ from jointrec_bayes.posterior.contrasts import (
     is_supported,
     log_ratio,
     person_time,
-    process_inputs,
     read_changes,
 )
 from jointrec_bayes.posterior.estimates import COLUMNS, Estimates, as_dataset, summarise
 from jointrec_bayes.posterior.state import Posterior, computable
-from jointrec_bayes.spec.factors import Basis, Category, Factor, Link, PriorEvents
-from jointrec_bayes.spec.specification import Specification
+from jointrec_bayes.posterior.wording import (
+    deterioration,
+    held_fixed,
+    link_unit,
+    partners_of,
+    piece_unit,
+)
+from jointrec_bayes.spec.factors import Basis, Category, Link
 
 _UNSUPPORTED = (
     "No subject's trajectory supports this contrast: the random effects that would make the "
@@ -77,7 +82,7 @@ def contrast(
         for name, c in moved.items()
     ]
     notes = [
-        _direction(
+        deterioration(
             spec, links[name], change.after - change.before, logs if len(moved) == 1 else None
         )
         for name, change in moved.items()
@@ -95,7 +100,7 @@ def contrast(
         logs,
         "; ".join(each.strip() for each in words),
         "; ".join(filter(None, units.values())),
-        _held_fixed(posterior, process, list(moved), stated),
+        held_fixed(posterior, process, list(moved), stated),
         " ".join(filter(None, notes)),
     )
     return _report([ratio], len(logs), prob, draws)
@@ -130,13 +135,13 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
         if {*needs} & {*curved} or needs == [spec.time]:
             continue
         logs, link, notes = posterior.flat[:, position], column.link, []
-        held = _held_fixed(posterior, process, needs, {})
+        held = held_fixed(posterior, process, needs, {})
         if len(column.pieces) > 1:
             notes.append("An interaction: a ratio of rate ratios.")
-        elif partners := _partners(process, column):
+        elif partners := partners_of(process, column):
             notes.append(f"With {partners}.")
         if link is None:
-            unit = " x ".join(_piece_unit(posterior, piece) for piece in column.pieces)
+            unit = " x ".join(piece_unit(posterior, piece) for piece in column.pieces)
             yield Ratio(name, column.label, "rate_ratio", logs, 1.0, unit, held, " ".join(notes))
             continue
         if not is_supported(grid, process, {link.label: Change(0.0, 1.0)}):
@@ -145,7 +150,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
         for quantity, size in (("rate_ratio", np.ones(1)), ("rate_ratio_per_sd", spread)):
             step = float(np.median(size)) * link.per
             direction = (
-                [_direction(spec, link, step, logs * size)] if len(column.pieces) == 1 else []
+                [deterioration(spec, link, step, logs * size)] if len(column.pieces) == 1 else []
             )
             note = " ".join(filter(None, [*direction, *notes]))
             yield Ratio(
@@ -218,7 +223,7 @@ def _across_quartiles(
         else:
             unit, size = link_unit(spec, links[term]), change
         note = "Across its quartiles." if time is None else f"At {spec.time} = {time:g}."
-        held = _held_fixed(posterior, process, [term], stated)
+        held = held_fixed(posterior, process, [term], stated)
         yield Ratio(
             name, term, "rate_ratio", log_ratio(posterior, process, stated), size, unit, held, note
         )
@@ -254,69 +259,3 @@ def _feature_sd(posterior: Posterior, grid: Grid, weights: np.ndarray, link: Lin
         for j, second in random:
             variance += np.sum(weights * first * second) * dot(root[i], root[j])[:, 0]
     return np.sqrt(np.maximum(variance, 0))
-
-
-def link_unit(spec: Specification, link: Link) -> str:
-    """Name the units of a link's feature."""
-    marker = next(marker for marker in spec.markers if marker.name == link.marker)
-    unit, time_unit = (
-        marker.unit or f"units of {marker.name}",
-        spec.time_unit or f"unit of {spec.time}",
-    )
-    scales = {"bernoulli": "log odds", "poisson": "log mean", "negative_binomial": "log mean"}
-    if marker.family in scales:
-        unit = f"units of the {scales[marker.family]} of {marker.name}"
-    if link.kind == "area":
-        return f"{unit} x {time_unit}"
-    if link.kind == "shared" and link.effect not in ("Intercept", spec.time):
-        return f"{unit} per unit of {link.effect}"
-    is_rate = link.kind == "slope" or link.effect == spec.time
-    return f"{unit} per {time_unit.removesuffix('s')}" if is_rate else unit
-
-
-def _piece_unit(posterior: Posterior, piece: Piece) -> str:
-    factor = piece.factor
-    if isinstance(factor, Category):
-        reference = factor.reference or posterior.blueprint.learnt.coding.levels[factor.label][0]
-        return f"{factor.label} {piece.which} against {reference}"
-    return "earlier events" if isinstance(factor, PriorEvents) else f"units of {factor.label}"
-
-
-def _partners(process: ProcessDesign, column: Column) -> str:
-    wider = [other for other in process.columns if {*column.pieces} < {*other.pieces}]
-    factors = (p.factor for other in wider for p in other.pieces if p not in column.pieces)
-    return ", ".join(dict.fromkeys(f"{each.label} at {_origin(each)}" for each in factors))
-
-
-def _origin(factor: Factor) -> str:
-    """Say where a factor's columns are 0."""
-    if isinstance(factor, Category):
-        return "its reference level"
-    return f"{factor.ref:g}" if isinstance(factor, Link) else "0"
-
-
-def _held_fixed(
-    posterior: Posterior, process: ProcessDesign, moved: list[str], stated: dict[str, Change]
-) -> str:
-    blueprint = posterior.blueprint
-    index = blueprint.processes.index(process)
-    names = dict.fromkeys(
-        [blueprint.spec.time, *process_inputs(process), *filter(None, [process.part.strata])]
-    )
-    names |= dict.fromkeys(site.name for site in process.sites)
-    held = [f"{n} = {stated[n].after}" if n in stated else n for n in names if n not in moved]
-    is_frail = any(index in (f.process, *dict(f.loadings)) for f in blueprint.layout.frailties)
-    return ", ".join([*held, *["frailty"] * is_frail])
-
-
-def _direction(spec: Specification, link: Link, step: float, logs: np.ndarray | None) -> str:
-    """Say which way deterioration points, and what it does to the rate."""
-    worse = next(marker.worse for marker in spec.markers if marker.name == link.marker)
-    if worse is None:
-        return ""
-    sign = np.sign(step) * (1 if worse == "high" else -1)
-    words = f"Deterioration is a {'higher' if worse == 'high' else 'lower'} {link.label}"
-    if logs is None:
-        return f"{words}."
-    ratio = float(np.exp(np.median(sign * logs)))
-    return f"{words}: {abs(step):.3g} that way goes with {ratio:.3g} times the rate."
