@@ -12,6 +12,8 @@ from jointrec_bayes.errors import (
     IdentifiabilityWarning,
 )
 from jointrec_bayes.example import example_data
+from jointrec_bayes.exports.events import counting_process
+from jointrec_bayes.exports.results import measurements
 from jointrec_bayes.fit import Fit, load
 from jointrec_bayes.model import JointModel
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess
@@ -37,9 +39,11 @@ __all__ = [
     "Terminal",
     "VisitProcess",
     "compare",
+    "counting_process",
     "example_data",
     "load",
     "mean_count",
+    "measurements",
     "plot",
     "score",
 ]

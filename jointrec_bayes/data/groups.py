@@ -8,15 +8,16 @@ import pandas as pd
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.covariates import MAX_LEVELS
+from jointrec_bayes.data.table import AnyFrame, as_pandas
 from jointrec_bayes.errors import DataError, counted, listed
 
 _TAKEN = ("time", "part", "quantity", "mean", "median", "lower", "upper")
 
 
-def constant_columns(cohort: Cohort, *tables: pd.DataFrame | None) -> pd.DataFrame:
+def constant_columns(cohort: Cohort, *tables: AnyFrame | None) -> pd.DataFrame:
     """Collect, by subject, the columns of the user's tables that hold one value for each."""
     found = {}
-    for table in (each for each in tables if each is not None and len(each)):
+    for table in (as_pandas(each) for each in tables if each is not None and len(each)):
         table = table.loc[:, ~table.columns.duplicated()]
         subject = cohort.ids.get_indexer(np.asarray(table[cohort.ids.name]))
         known, first, which = np.unique(subject, return_index=True, return_inverse=True)

@@ -10,13 +10,13 @@ from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits, latest
 from jointrec_bayes.data.consistency import check_cohort
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
 from jointrec_bayes.data.markers import read_marker
-from jointrec_bayes.data.table import Table
+from jointrec_bayes.data.table import Table, as_pandas
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Name, label
 
 # Times that were computed twice, such as one row's stop and the next row's start, differ by this.
-_ROUNDING = 1e-10
+ROUNDING = 1e-10
 
 
 def read_cohort(
@@ -31,7 +31,7 @@ def read_cohort(
 
     New data are read with a fit's `coding`. `terms` names the parameters, if they are stated.
     """
-    event_table = Table.of("events", events, spec.id)
+    event_table, visits = Table.of("events", events, spec.id), as_pandas(visits)
     if not len(event_table.frame):
         raise DataError("events has no rows.")
     if visits is None and spec.markers and coding is None and terms is None:
@@ -141,7 +141,7 @@ def _read_rows(
         table.refuse(table.ids.duplicated(keep=False), spec.id, "is repeated", remedy)
     else:
         start, start_name = table.expression(spec.surv.start), label(spec.surv.start)
-    tolerance = _ROUNDING * np.abs(stop)
+    tolerance = ROUNDING * np.abs(stop)
     table.refuse(stop < start - tolerance, stop_name, "is before the start", "Correct those rows.")
     table.refuse(start < 0, start_name, "is negative", "Measure time from an earlier origin.")
 
@@ -192,7 +192,7 @@ def has_ended(spec: Specification, cohort: Cohort) -> np.ndarray:
 
 def _without_visits_after_death(spec: Specification, cohort: Cohort) -> Cohort:
     visits = cohort.visits
-    end = np.where(has_ended(spec, cohort), cohort.exit * (1 + _ROUNDING), np.inf)
+    end = np.where(has_ended(spec, cohort), cohort.exit * (1 + ROUNDING), np.inf)
     late = visits.time > end[visits.subject]
     if not late.any():
         return cohort

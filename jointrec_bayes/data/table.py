@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
@@ -15,6 +16,8 @@ from jointrec_bayes.errors import DataError, counted, listed
 from jointrec_bayes.spec.calculus import Dual, evaluate
 from jointrec_bayes.spec.factors import level_label
 from jointrec_bayes.spec.syntax import Constant, Name, Node, Operation, children, label, variables
+
+type AnyFrame = Any  # pandas or Polars, which is no dependency.
 
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 _TEXT = ("string", "mixed", "mixed-integer")
@@ -50,8 +53,11 @@ class Table:
     @classmethod
     def of(cls, name: str, frame: object, id: str) -> "Table":
         """Wrap a table after checking its ids."""
+        frame = as_pandas(frame)
         if not isinstance(frame, pd.DataFrame):
-            raise DataError(f"{name} must be a pandas DataFrame, not {type(frame).__name__}.")
+            raise DataError(
+                f"{name} must be a pandas or Polars DataFrame, not {type(frame).__name__}."
+            )
         table = cls(name, frame, id)
         ids = table.column(id)
         if (missing := ids.isna() | (ids.astype(str).str.strip() == "")).any():
@@ -109,6 +115,10 @@ class Table:
         """Tell whether a column holds text rather than numbers."""
         return self._kind(name) in _TEXT
 
+    def is_numeric(self, name: str) -> bool:
+        """Tell whether a column holds numbers, True and False, or nothing."""
+        return self._kind(name) in _NUMERIC
+
     def is_boolean(self, name: str) -> bool:
         """Tell whether a column holds True and False."""
         return self._kind(name) == "boolean"
@@ -122,10 +132,11 @@ class Table:
         column = self.column(name)
         if self.is_text(name):
             self._refuse_text(name, "numbers", _CONVERT)
-        if self._kind(name) not in _NUMERIC:
+        if not self.is_numeric(name):
             raise DataError(
                 f"{self.name}[{name!r}] holds {self._kind(name)} values, not numbers. Give times "
-                "as numbers since each subject's origin, such as (date - origin).dt.days / 365.25."
+                "as numbers since each subject's origin, such as (date - origin).dt.days / 365.25. "
+                "jr.counting_process and jr.measurements do this."
             )
         if not pd.api.types.is_numeric_dtype(column):
             column = column.astype(object).where(column.notna(), np.nan)
@@ -213,6 +224,14 @@ class Table:
 
 _CONVERT = "Convert with pd.to_numeric, or read the file with decimal=, thousands= or na_values=."
 _FILL_IN = "Fill in the values, or drop those subjects from both tables."
+
+
+def as_pandas(given: Any) -> Any:
+    """Convert another library's table to pandas, and leave anything else as it is."""
+    if isinstance(given, pd.DataFrame):  # narwhals would refuse repeated names, even unused ones.
+        return given
+    frame = nw.from_native(given, eager_only=True, pass_through=True)
+    return frame.to_pandas() if isinstance(frame, nw.DataFrame) else given
 
 
 def fold(text: str) -> str:

@@ -11,7 +11,7 @@ from jointrec_bayes.data.cohort import Cohort, Rows, Visits
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
 from jointrec_bayes.data.markers import stated_limits, transformed_limits
 from jointrec_bayes.data.reading import subject_ids
-from jointrec_bayes.data.table import Table
+from jointrec_bayes.data.table import Table, as_pandas
 from jointrec_bayes.design.bases import is_stated
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
@@ -101,6 +101,7 @@ def _with_sites_drawn(
 
 
 def _subject_table(spec: Specification, subjects: Any) -> Table:
+    subjects = as_pandas(subjects)
     if not isinstance(subjects, pd.DataFrame):
         require_count("subjects", subjects)
         subjects = pd.DataFrame(index=range(subjects))

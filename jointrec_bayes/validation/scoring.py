@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.reading import read_cohort
+from jointrec_bayes.data.table import as_pandas
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.posterior.estimates import COLUMNS, read_times, tails
@@ -156,9 +157,10 @@ def _entries(
 
 
 def _named(models: object) -> dict[str, Fit | pd.DataFrame]:
+    models = as_pandas(models)
     named = {"model": models} if isinstance(models, Fit | pd.DataFrame) else models
     if isinstance(named, Mapping) and named:
-        found = {str(name): each for name, each in named.items()}
+        found = {str(name): as_pandas(each) for name, each in named.items()}
         if all(isinstance(each, Fit | pd.DataFrame) for each in found.values()):
             return found
     raise FormulaError(

@@ -1,0 +1,1 @@
+"""From dated exports to the `visits` and `events` tables."""

@@ -1,0 +1,57 @@
+"""Covariates that change on known dates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from jointrec_bayes.data.cohort import latest
+from jointrec_bayes.data.table import Table
+from jointrec_bayes.exports.dates import Times
+from jointrec_bayes.exports.repairs import Repairs
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One covariate's values, each in force after its time, sorted by subject and time."""
+
+    subject: np.ndarray
+    time: np.ndarray
+    values: pd.Series
+
+    def after(self, subject: np.ndarray, time: np.ndarray) -> pd.Series:
+        """Look up the values in force just after some times."""
+        found = latest(self.subject, self.time, subject, time, inclusive=True)
+        return self.values.iloc[found].reset_index(drop=True)
+
+
+def read_changes(
+    dates: Times, name: str, subject: np.ndarray, time: np.ndarray, people: Table, repairs: Repairs
+) -> Changes:
+    """Read one column of `covariates`. A column of that name in `subjects` gives the start."""
+    table, column = dates.table, dates.table.column(name)
+    known = column.notna().to_numpy()
+    dates.refuse(known & np.isnan(time), "is missing", "Fill in the dates, or drop those rows.")
+    repairs.note(f"blanks in covariates[{name!r}] skipped", table.ids, ~known)
+    records = pd.DataFrame({"subject": subject, "time": time, "value": column.array})[known]
+    distinct = records.drop_duplicates()
+    clashes = np.isin(
+        np.arange(len(known)), distinct.index[distinct.duplicated(["subject", "time"])]
+    )
+    table.refuse(clashes, name, "has a second value at one time", "Keep one.")
+    if name in people:
+        first = people.column(name).dropna()
+        baseline = pd.DataFrame({"subject": first.index, "time": -np.inf, "value": first.array})
+        distinct = pd.concat([baseline, distinct]) if len(distinct) else baseline
+    people.refuse(
+        ~np.isin(np.arange(len(people.frame)), distinct["subject"][distinct["time"] <= 0]),
+        people.id,
+        f"names a subject with no value of covariates[{name!r}] at entry",
+        f"Add a row at or before the origin, or give subjects a column {name!r} to start from.",
+    )
+    ordered = distinct.sort_values(["subject", "time"])
+    owner, codes = ordered["subject"].to_numpy(), pd.factorize(ordered["value"])[0]
+    changed = ordered[(np.diff(owner, prepend=-1) != 0) | (np.diff(codes, prepend=-1) != 0)]
+    # Complex keys cannot hold an infinite time, and all times before entry are alike.
+    times = np.maximum(changed["time"].to_numpy(), 0)
+    return Changes(changed["subject"].to_numpy(), times, changed["value"])
