@@ -51,6 +51,11 @@ class Clock:
         """Tell whether the origin is a date."""
         return self.origin is not None and self.origin.is_dated
 
+    @property
+    def how_numbers_are_read(self) -> str:
+        """The remedy for numbers that make no sense beside a dated origin."""
+        return f"Its numbers are read as {self.unit} since the origin: give dates, or set unit=."
+
     def since_origin(self, column: Times, subject: np.ndarray) -> np.ndarray:
         """Convert a column. Beside a dated origin, numbers count from it already."""
         if self.origin is None or column.is_dated != self.is_dated:
@@ -76,7 +81,7 @@ class Clock:
             remedy = (
                 "Replace placeholders such as 9999-12-31 with real dates."
                 if column.is_dated
-                else f"Its numbers are read as {self.unit} since the origin: give dates, or set unit=."
+                else self.how_numbers_are_read
             )
             absurd = np.abs(times) * DAYS[self.unit] > 110 * DAYS["years"]
             column.refuse(absurd, "is over 110 years from the origin", remedy)

@@ -11,7 +11,7 @@ from jointrec_bayes.errors import FormulaError, listing_keywords
 from jointrec_bayes.exports.changes import Changes, read_changes
 from jointrec_bayes.exports.clock import Clock
 from jointrec_bayes.exports.dates import read_times
-from jointrec_bayes.exports.follow_up import read_exit
+from jointrec_bayes.exports.follow_up import read_exit, read_terminal
 from jointrec_bayes.exports.repairs import Repairs
 from jointrec_bayes.exports.stays import Spells, merge_stays, read_stays
 from jointrec_bayes.exports.subjects import other_columns, positions, read_subjects
@@ -87,7 +87,7 @@ def counting_process(
     stays = Table.of("episodes", episodes, id)
     ends, admitted = read_times(people, end), read_times(stays, start)
     origins = None if origin is None else read_times(people, origin)
-    deaths = None if terminal is None else read_times(people, terminal)
+    deaths = None if terminal is None else read_terminal(people, terminal)
     discharged = None if stop is None else read_times(stays, stop)
     dates = None if covariates is None else read_times(Table.of("covariates", covariates, id), date)
     columns = [each for each in (ends, deaths, admitted, discharged, dates) if each]

@@ -2,10 +2,27 @@
 
 import numpy as np
 
+from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import listed
 from jointrec_bayes.exports.clock import Clock
-from jointrec_bayes.exports.dates import Times
+from jointrec_bayes.exports.dates import Times, read_times
 from jointrec_bayes.exports.repairs import Repairs
+
+_CORRECT = "Correct those values, or drop those subjects."
+
+
+def read_terminal(people: Table, name: str) -> Times:
+    """Read a column of times or an indicator, but not a status in words."""
+    if people.is_text(name):
+        words = people.column(name).astype("str")
+        if not words.str.contains(r"\d").any():
+            people.refuse(
+                words.str.contains(r"\S").to_numpy(),
+                name,
+                f"holds labels ({listed(words.dropna().unique())})",
+                f'Give dates, or True and False, such as subjects[{name!r}] == "dead".',
+            )
+    return read_times(people, name)
 
 
 def read_exit(
@@ -26,9 +43,6 @@ def read_exit(
     end.refuse(np.isnan(exit), "is missing", "Give the last time at which each was followed.")
     clock.refuse_beyond_a_lifetime(end, exit)
     return exit, ended
-
-
-_CORRECT = "Correct those values, or drop those subjects."
 
 
 def _is_indicator(terminal: Times, end: Times) -> bool:

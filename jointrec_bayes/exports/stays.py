@@ -25,12 +25,13 @@ def read_stays(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Give each row's start and stop, NaN where blank."""
     start = clock.since_origin(admitted, subject)
+    clock.refuse_beyond_a_lifetime(admitted, start)
     if clock.is_dated and admitted.kind == "numbers":
         late = start > exit[subject]
         admitted.refuse(
             late & (late.sum() > np.isfinite(start).sum() / 2),
             "is after the end of follow-up",
-            f"Its numbers are read as {clock.unit} since the origin: give dates, or set unit=.",
+            clock.how_numbers_are_read,
         )
     if discharged is None:
         return start, start
