@@ -146,10 +146,10 @@ def _placeholders(node: Node, factors: dict[str, Factor]) -> tuple[str, int]:
         case Call("(", (inner,)):
             text, size = _placeholders(inner, factors)
             return f"({text})", size
-        case Operation("^" | "**", (base, Constant(float(power)))) if power in range(1, 9):
+        case Operation("^" | "**", (base, Constant(float(power)))) if power in range(1, 10**6):
             text, size = _placeholders(base, factors)
             if size > 1:
-                return f"{text}**{power:.0f}", size ** int(power)
+                return f"{text}**{power:.0f}", size ** int(min(power, MAX_TERMS))
         case Operation("+" | "-" | "*" | ":" | "/" as symbol, (left, right)):
             if symbol in "*:/" and any(isinstance(each, Constant) for each in (left, right)):
                 raise FormulaError(f"In a formula, arithmetic goes inside I(): write I({node}).")
