@@ -60,6 +60,7 @@ def test_a_marker_reads_the_censoring():
     ("results", "options", "message"),
     [
         (["1,5", "2"], {}, r"labs\['crp'\].*'1,5'.* in 1 row \(id 7\)"),
+        ([None], {}, "holds no results"),
         (["<"], {}, "neither a number nor a limit"),
         (["haemolysed"], {}, "'haemolysed'"),
         ([1], {"dates": None}, r"labs\['taken'\] is missing"),

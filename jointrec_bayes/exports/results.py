@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.table import AnyFrame, Table
-from jointrec_bayes.errors import FormulaError, listed, listing_keywords
+from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.exports.clock import Clock
 from jointrec_bayes.exports.dates import read_times
 from jointrec_bayes.exports.repairs import Repairs
@@ -72,6 +72,8 @@ def measurements(
     columns = {id: people.column(id).array.take(subject), "time": time}
     for name in names:
         columns[name], columns[f"{name}_censored"] = _read_results(table, name)
+        if np.isnan(columns[name]).all():
+            raise DataError(f"labs[{name!r}] holds no results. Check how the table was read.")
         censored = columns[f"{name}_censored"] != "none"
         repairs.note(f"results censored at their limit, in '{name}_censored'", table.ids, censored)
     measured = ~np.all([np.isnan(columns[name]) for name in names], axis=0)
