@@ -4,7 +4,7 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import calls, detection, markers, sampling
+from benchmarks import calls, detection, exports, markers, sampling
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
@@ -13,6 +13,7 @@ TABLES = {
     "markers": markers.by_number,
     "calls": calls.by_size,
     "large-calls": calls.large_calls,
+    "exports": exports.exports,
     "detection": detection.rates,
 }
 
