@@ -9,6 +9,7 @@ from benchmarks import calls, detection, exports, markers, sampling
 TABLES = {
     "hand-written": sampling.against_hand_written,
     "jmbayes2": sampling.against_jmbayes2,
+    "jmbayes2-large": lambda: sampling.against_jmbayes2((5000,)),
     "families": markers.by_family,
     "markers": markers.by_number,
     "calls": calls.by_size,

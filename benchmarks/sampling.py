@@ -71,9 +71,9 @@ def against_hand_written(sizes: tuple[int, ...] = (150, 500)) -> pd.DataFrame:
     return table.assign(ratio=np.divide(*table.T.to_numpy()))
 
 
-def against_jmbayes2(sizes: tuple[int, ...] = (500, 5000)) -> pd.DataFrame:
+def against_jmbayes2(names: tuple[str | int, ...] = (*REAL, 500)) -> pd.DataFrame:
     """Compare the association parameters' lower bulk ESS per CPU second."""
-    names, has_peer = [*(REAL if data_folder() else []), *sizes], has_jmbayes2()
+    names, has_peer = tuple(n for n in names if n not in REAL or data_folder()), has_jmbayes2()
     rows = {name: isolated(ours, name) | (jmbayes2(name) if has_peer else {}) for name in names}
     table = pd.DataFrame(rows).T.rename_axis("data")
     return (

@@ -13,6 +13,8 @@ from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.errors import DataError, counted, listed
 
+_STAGGER = 0.25
+
 
 @dataclass(frozen=True)
 class Exposure:
@@ -77,7 +79,8 @@ def cohort_arrays(
     processes = []
     for process in blueprint.processes:
         spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
-        at_risk = lay_nodes(blueprint, cohort, process, spans, resolution.time, typical)
+        stagger = _STAGGER * (pooled and process.baseline.kind == "spline")
+        at_risk = lay_nodes(blueprint, cohort, process, spans, resolution.time, typical, stagger)
         events = Grid.at(blueprint, cohort, event_moments(cohort, process.part))
         at_events = events.totals(events.log_intensity(process), pooled)
         processes.append(ProcessArrays(at_risk, 1.0 * cohort.count(process.part.name), at_events))
@@ -119,10 +122,11 @@ def lay_nodes(
     spans: Segments,
     nodes: int,
     typical: np.ndarray,
+    stagger: float = 0.0,
 ) -> Exposure:
     """Put time nodes on segments, and lay a process's log intensity out on them."""
     spans = blueprint.cut_at_knots(process, spans, degree=1)
-    times, weights = spans.nodes(nodes, process.grading(typical))
+    times, weights = spans.nodes(nodes, process.grading(typical), stagger)
     grid = Grid(blueprint, cohort, spans, times)
     return Exposure(grid.predictor(grid.log_intensity(process)), weights)
 

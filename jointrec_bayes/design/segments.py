@@ -44,11 +44,18 @@ class Segments(Places):
         which, reading = expand(np.full(len(self), len(readings)))
         return self.cut(which, self.origin[which] + np.array(readings)[reading])
 
-    def nodes(self, count: int, grading: float) -> tuple[np.ndarray, np.ndarray]:
-        """Give Gauss-Legendre times and weights (nodes, segments), in x where clock = x^grading."""
-        shares, weights = gauss_legendre(count)
-        times, stretch = self.along(shares[:, None], grading)
-        return times, weights[:, None] * stretch
+    def nodes(
+        self, count: int, grading: float, stagger: float = 0.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Give Gauss-Legendre times and weights (nodes, segments), in x where clock = x^grading.
+
+        `stagger` bends each segment's x a little differently. Segments that span the same times
+        then err in different directions, and the errors cancel over a cohort instead of adding up.
+        """
+        shares, weights = (each[:, None] for each in gauss_legendre(count))
+        bend = stagger * np.sin(np.arange(len(self)))
+        times, stretch = self.along(shares + bend * shares * (1 - shares), grading)
+        return times, weights * stretch * (1 + bend * (1 - 2 * shares))
 
     def along(self, shares: np.ndarray, grading: float) -> tuple[np.ndarray, np.ndarray]:
         """Give the time at a share of the way through each segment in x, and its derivative."""
