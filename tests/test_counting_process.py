@@ -1,5 +1,7 @@
 """From subjects and episodes to start-stop rows."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -239,3 +241,29 @@ def test_models_take_polars_tables():
         jr.mean_count(events=events, formula=model, by="arm"),
         jr.mean_count(events=tables[1], formula=model, by="arm"),
     )
+
+
+ONE_YEAR = pd.DataFrame({"id": [1], "o": "2024-01-01", "e": "2024-12-31"})
+DATED = {"origin": "o", "end": "e", "start": "a", "stop": "d", "unit": "days"}
+
+
+def test_a_placeholder_discharge_is_refused():
+    stays = pd.DataFrame({"id": [1], "a": "2024-02-01", "d": "9999-12-31"})
+    with pytest.raises(jr.DataError, match="'d'"):
+        jr.counting_process(ONE_YEAR, stays, **DATED)
+
+
+def test_empty_text_changes_no_covariate():
+    stays = pd.DataFrame({"id": [1], "a": "2024-02-01", "d": "2024-02-03"})
+    changes = pd.DataFrame({"id": [1], "date": "2024-03-01", "drug": " "})
+    with warnings.catch_warnings(action="ignore", category=jr.DataWarning):
+        events = jr.counting_process(ONE_YEAR.assign(drug="A"), stays, covariates=changes, **DATED)
+    assert set(events.drug) == {"A"}
+
+
+def test_a_timed_admission_on_the_day_of_an_untimed_death_is_not_lost():
+    times = {"o": "2024-01-01 09:00", "e": "2024-12-31 17:00"}
+    people = pd.DataFrame({"id": [1, 2], "x": ["2024-06-10", "2024-07-01 03:00"]} | times)
+    stays = pd.DataFrame({"id": [1], "a": "2024-06-10 08:00", "d": "2024-06-10 15:00"})
+    with pytest.raises(jr.DataError, match="no time of day"):
+        jr.counting_process(people, stays, terminal="x", **DATED)

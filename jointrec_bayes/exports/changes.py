@@ -30,7 +30,7 @@ def read_changes(
 ) -> Changes:
     """Read one column of `covariates`. A column of that name in `subjects` gives the start."""
     table, column = dates.table, dates.table.column(name)
-    known = column.notna().to_numpy()
+    known = (column.notna() & column.astype("str").str.strip().ne("")).to_numpy(bool)
     dates.refuse(known & np.isnan(time), "is missing", "Fill in the dates, or drop those rows.")
     repairs.note(f"blanks in covariates[{name!r}] skipped", table.ids, ~known)
     records = pd.DataFrame({"subject": subject, "time": time, "value": column.array})[known]

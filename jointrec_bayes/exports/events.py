@@ -96,6 +96,16 @@ def counting_process(
 
     exit, ended = read_exit(ends, deaths, clock, repairs)
     owner = positions(stays, people)
+    if deaths and deaths.is_dated and admitted.is_dated and not clock.whole_days:
+        days_later = (admitted.local - deaths.local[owner]) / 86_400e6
+        admitted.refuse(
+            ~deaths.has_time_of_day[owner] & (days_later > 0) & (days_later < 1),
+            "is on the day of a death that has no time of day",
+            "Give that death a time, or use bare dates for all deaths.",
+        )
+    repairs.note(
+        f"follow-ups shorter than the washout of {washout:g} {unit}", people.ids, exit < washout
+    )
     times = read_stays(admitted, discharged, owner, clock, exit)
     spells = merge_stays(owner, times, exit, float(washout), people.ids, repairs)
     changes = {}

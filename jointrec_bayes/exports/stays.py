@@ -36,6 +36,7 @@ def read_stays(
     if discharged is None:
         return start, start
     stop = clock.since_origin(discharged, subject)
+    clock.refuse_beyond_a_lifetime(discharged, stop)
     remedy = "Fill in the start, or drop those rows."
     admitted.refuse(np.isnan(start) & ~np.isnan(stop), "is missing beside a stop", remedy)
     remedy = "Correct those rows. Leave the stop blank for a stay that has not ended."
