@@ -4,7 +4,7 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import calls, detection, exports, markers, sampling
+from benchmarks import calls, detection, exports, markers, registry, sampling
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
@@ -15,6 +15,7 @@ TABLES = {
     "calls": calls.by_size,
     "large-calls": calls.large_calls,
     "exports": exports.exports,
+    "registry": registry.backends,
     "detection": detection.rates,
 }
 

@@ -113,6 +113,7 @@ class JointModel:
         cores: int | None = None,
         progress: bool = True,
         prior_only: bool = False,
+        backend: Literal["numba", "jax"] = "numba",
     ) -> Fit:
         """Sample the posterior with NUTS.
 
@@ -137,6 +138,9 @@ class JointModel:
             Whether to show progress, in a terminal or a notebook.
         prior_only : bool
             Sample the prior. The data then only set its scale.
+        backend : {"numba", "jax"}
+            ``"jax"`` evaluates the same graph in double precision on JAX's default device. It
+            needs the ``jax`` extra, and pays only on a GPU with tens of thousands of subjects.
 
         Warns
         -----
@@ -151,7 +155,7 @@ class JointModel:
         seed = read_seed(seed)
         for option, flag in (("progress", progress), ("prior_only", prior_only)):
             require_choice(option, flag, [True, False])
-        settings = procedure.first_settings(draws, tune, chains, cores, progress)
+        settings = procedure.first_settings(draws, tune, chains, cores, progress, backend)
         blueprint, cohort = self._design(visits, events)
         priors = set_priors(blueprint, cohort)
         if not prior_only:

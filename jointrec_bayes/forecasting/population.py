@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits
 from jointrec_bayes.data.covariates import covariate_value

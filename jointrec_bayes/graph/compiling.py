@@ -9,12 +9,9 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-import pymc as pm
 import pytensor
-import pytensor.tensor as pt
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import FunctionGraph, graph_replace
+from pytensor.graph import FunctionGraph
 from pytensor.graph.op import Op
 from pytensor.link.numba import cache
 from pytensor.link.numba.dispatch import numba_typify
@@ -29,8 +26,8 @@ from pytensor.tensor.rewriting.fused_elemwise import FusedElemwise
 from pytensor.tensor.rewriting.scalarize import ScalarizedElemwise
 from pytensor.tensor.subtensor import Subtensor
 
-from jointrec_bayes.graph.model import VECTORISED, declare
-from jointrec_bayes.likelihood.target import Shape, Target, map_arrays
+from jointrec_bayes.graph.model import VECTORISED, density_graph
+from jointrec_bayes.likelihood.target import Target
 
 
 @contextmanager
@@ -40,31 +37,13 @@ def density_function(target: Target, folder: Path) -> Iterator[Callable[..., Any
     Its operations are cached in `folder`, apart from PyTensor's own, because Numba's cache does not
     record the inlining with which they are compiled.
     """
-    data: list[pt.TensorVariable] = []
-
-    def placeholder(array: np.ndarray, shape: Shape) -> pt.TensorVariable:
-        data.append(pt.tensor(dtype=array.dtype.name, shape=shape))
-        return data[-1]
-
-    symbolic = map_arrays(target, placeholder)
-    with pm.Model(model=None) as model:
-        declare(symbolic, VECTORISED)
-    log_density = rewrite_pregrad(model.logp())
-    gradient = pt.concatenate(pt.grad(log_density, model.value_vars))
-    position, count = pt.vector("position"), len(target.coordinates.layout)
-    pieces = [pt.specify_shape(position[:count], count)]
-    if target.latent:
-        scores = position[count:].reshape((target.latent, symbolic.arrays.size))
-        pieces += [scores[k] for k in range(target.latent)]
-    outputs = graph_replace(
-        [log_density, gradient], dict(zip(model.value_vars, pieces, strict=True))
-    )
+    inputs, outputs = density_graph(target, VECTORISED, any_size=True)
     mode = pytensor.compile.get_mode("NUMBA").including(
         "local_remove_check_parameter", "local_remove_all_assert"
     )
     with patch.object(cache, "NUMBA_CACHE_PATH", folder), _without_collection():
         rewritten = pytensor.function(
-            [position, *data], outputs, mode.clone(linker="py"), on_unused_input="ignore"
+            inputs, outputs, mode.clone(linker="py"), on_unused_input="ignore"
         )
         graph = _with_contiguous_views(rewritten.maker.fgraph)
         yield numba_njit(fgraph_to_python(graph, _operation, type_conversion_fn=numba_typify))

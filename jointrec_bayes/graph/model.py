@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import normal_lcdf
+from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import disconnected_grad
+from pytensor.graph import graph_replace
 
 from jointrec_bayes.graph import elementary
 from jointrec_bayes.graph.elimination import whiten
@@ -13,7 +16,7 @@ from jointrec_bayes.likelihood.events import Events
 from jointrec_bayes.likelihood.gaussian import Vector, dot
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import FEW_EFFECTS, given_measurements
-from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.likelihood.target import Shape, Target, map_arrays
 from jointrec_bayes.ops import Array, Ops
 
 
@@ -103,3 +106,30 @@ _FOR_PARAMETERS = Ops(**vars(PORTABLE) | {"softplus": pt.softplus})
 def _total(by_subject: Array, size: int) -> Array:
     """Sum over subjects, even where no term differs between them."""
     return size * by_subject.sum() if by_subject.type.shape == (1,) else by_subject.sum()
+
+
+def density_graph(target: Target, xp: Ops, any_size: bool) -> tuple[list[Array], list[Array]]:
+    """Give the inputs (position, *arrays) and the outputs (log density, gradient) of a target."""
+    data: list[pt.TensorVariable] = []
+
+    def placeholder(array: np.ndarray, shape: Shape) -> pt.TensorVariable:
+        data.append(pt.tensor(dtype=array.dtype.name, shape=shape if any_size else array.shape))
+        return data[-1]
+
+    symbolic = map_arrays(target, placeholder)
+    with pm.Model(model=None) as model:
+        declare(symbolic, xp)
+    log_density = rewrite_pregrad(model.logp())
+    gradient = pt.concatenate(pt.grad(log_density, model.value_vars))
+    position, count = (
+        pt.vector("position", shape=(None if any_size else target.size,)),
+        len(target.coordinates.layout),
+    )
+    pieces = [pt.specify_shape(position[:count], count)]
+    if target.latent:
+        scores = position[count:].reshape((target.latent, symbolic.arrays.size))
+        pieces += [scores[k] for k in range(target.latent)]
+    outputs = graph_replace(
+        [log_density, gradient], dict(zip(model.value_vars, pieces, strict=True))
+    )
+    return [position, *data], outputs

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS

@@ -1,7 +1,7 @@
 """Run nutpie's NUTS on a compiled density."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 
 import numba
 import numpy as np
@@ -9,8 +9,11 @@ import nutpie
 import xarray as xr
 from numba.core.ccallback import CFunc
 from nutpie.compile_pymc import CompiledPyMCModel
+from nutpie.compiled_pyfunc import from_pyfunc
+from nutpie.sample import CompiledModel
 
-from jointrec_bayes.sampling.density import Density
+from jointrec_bayes.likelihood.target import Target
+from jointrec_bayes.sampling.density import bind
 
 _STATISTICS = [
     "diverging",
@@ -34,27 +37,12 @@ class Settings:
     cores: int | None
     target_accept: float
     progress: bool
+    backend: str = "numba"
 
 
-def run_nuts(density: Density, settings: Settings, seed: int) -> tuple[np.ndarray, xr.Dataset]:
+def run_nuts(target: Target, settings: Settings, seed: int) -> tuple[np.ndarray, xr.Dataset]:
     """Give the population coordinates (chains, draws, parameters) and the sampler's statistics."""
-    kept, size = len(density.target.coordinates.layout), density.target.size
-    model = CompiledPyMCModel(
-        compiled_logp_func=density.callback,
-        compiled_expand_func=_keep_leading(),
-        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(-1, 1, size),
-        user_data=density.table,
-        n_expanded=kept,
-        shape_info=(["position"], [slice(0, kept)], [(kept,)]),
-        _n_dim=size,
-        _shapes={"position": (kept,)},
-        _coords={},
-        dims={},
-        shared_data={},
-        shared_var_keys={},
-        logp_func=None,
-        expand_func=None,
-    )
+    model = _on_jax(target) if settings.backend == "jax" else _on_numba(target)
     # A blocking call would swallow Ctrl-C and return a partial run.
     sampler = nutpie.sample(
         model,
@@ -74,6 +62,47 @@ def run_nuts(density: Density, settings: Settings, seed: int) -> tuple[np.ndarra
         sampler.cancel()
         raise
     return trace.posterior["position"].to_numpy(), trace.sample_stats.to_dataset()[_STATISTICS]
+
+
+def _on_numba(target: Target) -> CompiledModel:
+    kept, size, density = len(target.coordinates.layout), target.size, bind(target)
+    return CompiledPyMCModel(
+        compiled_logp_func=density.callback,
+        compiled_expand_func=_keep_leading(),
+        initial_point_func=partial(_jittered, size),
+        user_data=density.table,
+        n_expanded=kept,
+        shape_info=(["position"], [slice(0, kept)], [(kept,)]),
+        _n_dim=size,
+        _shapes={"position": (kept,)},
+        _coords={},
+        dims={},
+        # This keeps alive the arrays to which the table points.
+        shared_data={str(k): array for k, array in enumerate(density.arrays)},
+        shared_var_keys={},
+        logp_func=None,
+        expand_func=None,
+    )
+
+
+def _on_jax(target: Target) -> CompiledModel:
+    from jointrec_bayes.graph.accelerated import jax_density  # JAX is an optional extra.
+
+    kept, density = len(target.coordinates.layout), jax_density(target)
+    return from_pyfunc(
+        ndim=target.size,
+        make_logp_fn=lambda: density,
+        make_expand_fn=lambda *_: lambda position: {"position": position[:kept].copy()},
+        expanded_dtypes=[np.dtype(float)],
+        expanded_shapes=[(kept,)],
+        expanded_names=["position"],
+        make_initial_point_fn=partial(_jittered, target.size),
+    )
+
+
+def _jittered(size: int, seed: int) -> np.ndarray:
+    """Start within about one posterior sd of the two-stage estimate."""
+    return np.random.default_rng(seed).uniform(-1, 1, size)
 
 
 @cache

@@ -4,6 +4,7 @@ import sys
 import time
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from importlib.util import find_spec
 
 import numpy as np
 import xarray as xr
@@ -14,7 +15,7 @@ from jointrec_bayes.design.arrays import cohort_arrays
 from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.quadrature import Resolution
-from jointrec_bayes.errors import require_count
+from jointrec_bayes.errors import require_choice, require_count
 from jointrec_bayes.likelihood.coordinates import first_coordinates
 from jointrec_bayes.likelihood.markers import FEW_EFFECTS
 from jointrec_bayes.likelihood.target import Target, prior_families
@@ -48,15 +49,23 @@ class Prepared:
 
 
 def first_settings(
-    draws: int | None, tune: int | None, chains: int, cores: int | None, progress: bool
+    draws: int | None,
+    tune: int | None,
+    chains: int,
+    cores: int | None,
+    progress: bool,
+    backend: str,
 ) -> Settings:
     """Check the user's settings, and fill in the defaults."""
+    require_choice("backend", backend, ["numba", "jax"])
+    if backend == "jax" and not find_spec("jax"):
+        raise ImportError('backend="jax" needs JAX. Install this package with its [jax] extra.')
     counts = {"draws": DRAWS if draws is None else draws, "tune": TUNE if tune is None else tune}
     counts |= {"chains": chains, "cores": chains if cores is None else cores}
     for option, count in counts.items():
         require_count(option, count, most=1024 if option in ("chains", "cores") else 10**6)
     draws, tune, chains, _ = map(int, counts.values())
-    return Settings(draws, tune, chains, cores and int(cores), TARGET_ACCEPT, progress)
+    return Settings(draws, tune, chains, cores and int(cores), TARGET_ACCEPT, progress, backend)
 
 
 def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) -> Target:
@@ -117,7 +126,7 @@ def sample(
         prepared = prepare(blueprint, cohort, target)
         for run, run_seed in enumerate(np.random.SeedSequence(seed).generate_state(_MOST_RUNS), 1):
             target = prepared.target
-            positions, statistics = run_nuts(bind(target), settings, int(run_seed))
+            positions, statistics = run_nuts(target, settings, int(run_seed))
             draws = target.coordinates.map(NUMPY, positions).theta
             positions = positions.reshape(-1, draws.shape[-1])
             gauge = prepared.lay_out and ErrorGauge(target, prepared.lay_out, positions)
