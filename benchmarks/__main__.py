@@ -4,7 +4,7 @@ import argparse
 
 import pandas as pd
 
-from benchmarks import calls, detection, exports, markers, registry, sampling
+from benchmarks import calls, detection, exports, markers, registry, sampling, start_up
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
@@ -16,6 +16,7 @@ TABLES = {
     "large-calls": calls.large_calls,
     "exports": exports.exports,
     "registry": registry.backends,
+    "start-up": start_up.whole_processes,
     "detection": detection.rates,
 }
 

@@ -25,7 +25,8 @@ def with_unit(name: str, unit: str | None, joint: str = " ") -> str:
 
 def time_label(spec: Specification) -> str:
     """Name the study's clock."""
-    return with_unit("Time" if spec.time == "time" else spec.time, spec.time_unit)
+    is_plain = spec.time in ("time", spec.time_unit, str(spec.time_unit).removesuffix("s"))
+    return with_unit("Time" if is_plain else spec.time, spec.time_unit)
 
 
 def per_time(spec: Specification) -> str:

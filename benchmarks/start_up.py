@@ -1,0 +1,39 @@
+"""Whole processes, from starting Python to the answer."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+
+import pandas as pd
+
+_FIT = """
+from benchmarks.cases import case
+model, visits, events = case(500)
+fit = model.fit(visits, events, seed=1, progress=False)
+assert fit.converged
+fit.save("{folder}/fit.nc")
+"""
+_FORECAST = """
+import jointrec_bayes as jr
+jr.load("{folder}/fit.nc").forecast(horizon=0.5, landmark=1, ids=0)
+"""
+SCRIPTS = {
+    "import": "import jointrec_bayes",
+    "converged fit of 500, cold cache": _FIT,
+    "converged fit of 500, warm cache": _FIT,
+    "load and forecast one patient": _FORECAST,
+}
+
+
+def whole_processes() -> pd.DataFrame:
+    """Run the scripts in order, sharing one compile cache that starts empty."""
+    seconds = {}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, script in SCRIPTS.items():
+            before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+            command = [sys.executable, "-c", script.format(folder=folder)]
+            subprocess.run(command, check=True, env=os.environ | {"JOINTREC_CACHE": folder})
+            seconds[name] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    return pd.Series(seconds).to_frame("CPU s").rename_axis("process")
