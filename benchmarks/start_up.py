@@ -31,9 +31,17 @@ def whole_processes() -> pd.DataFrame:
     """Run the scripts in order, sharing one compile cache that starts empty."""
     seconds = {}
     with tempfile.TemporaryDirectory() as folder:
+        caches = {
+            "JOINTREC_CACHE": folder,
+            "PYTHONPYCACHEPREFIX": folder,
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
+        # An installed package has its bytecode.
+        imports = "import jointrec_bayes, jointrec_bayes.graph.compiling, nutpie, arviz_stats.base"
+        subprocess.run([sys.executable, "-c", imports], check=True, env=os.environ | caches)
         for name, script in SCRIPTS.items():
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
             command = [sys.executable, "-c", script.format(folder=folder)]
-            subprocess.run(command, check=True, env=os.environ | {"JOINTREC_CACHE": folder})
+            subprocess.run(command, check=True, env=os.environ | caches)
             seconds[name] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     return pd.Series(seconds).to_frame("CPU s").rename_axis("process")

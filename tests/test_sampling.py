@@ -14,8 +14,8 @@ from scipy import stats
 
 import jointrec_bayes as jr
 from jointrec_bayes.design.quadrature import Resolution
-from jointrec_bayes.graph import elementary
-from jointrec_bayes.sampling import procedure
+from jointrec_bayes.graph import compiling, elementary
+from jointrec_bayes.sampling import density, procedure
 
 MODEL = jr.JointModel(MARKER, RECURRENT)
 
@@ -129,14 +129,14 @@ def test_the_posterior_equals_a_grid_over_the_exact_one():
     totals = events.groupby("id").agg({"event": "sum", "stop": "max"})
     rate, sd = np.meshgrid(np.linspace(-2, 1, 90), np.linspace(0.005, 1.995, 90))
     scores = np.linspace(-7, 7, 141)
-    density = stats.t.pdf(rate, 4)
+    mass = stats.t.pdf(rate, 4)
     for count, time in totals.to_numpy():
         means = time * np.exp(rate[..., None] + sd[..., None] * scores)
-        density *= stats.poisson.pmf(count, means) @ stats.norm.pdf(scores)
-    density /= density.sum()
+        mass *= stats.poisson.pmf(count, means) @ stats.norm.pdf(scores)
+    mass /= mass.sum()
     for term, values in (("log_rate", rate), ("frailty_sd", sd)):
-        mean = np.sum(density * values)
-        spread = np.sqrt(np.sum(density * (values - mean) ** 2))
+        mean = np.sum(mass * values)
+        spread = np.sqrt(np.sum(mass * (values - mean) ** 2))
         assert summary["mean"]["recurrent", term] == pytest.approx(mean, abs=0.05 * spread)
         assert summary["sd"]["recurrent", term] == pytest.approx(spread, rel=0.04)
 
@@ -226,3 +226,12 @@ def test_a_misspelt_keyword_lists_the_right_ones(plain_tables):
         MODEL.fit(*plain_tables, drows=10)
     with pytest.raises(TypeError, match=r"'basline'.*'baseline'"):
         jr.Recurrent(RECURRENT, basline="weibull")
+
+
+def test_other_data_of_any_size_compile_nothing(plain_fit, monkeypatch):
+    def refuse(*_):
+        raise AssertionError("The model was compiled again.")
+
+    monkeypatch.setattr(compiling, "density_function", refuse)
+    monkeypatch.setattr(density, "_LOADED", {})
+    assert not short_fit(*simulate(Truth(), 90, seed=9), seed=1).converged
