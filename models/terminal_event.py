@@ -34,7 +34,7 @@ if __name__ == "__main__":
     visits, events = model.simulate(TRUTH, 1500, visit_times=np.arange(5), follow_up=5, seed=1)
     print(f"{events.dead.sum()} of 1,500 die, after {events.event.sum()} events in all.\n")
     true = pd.concat({part: pd.Series(terms) for part, terms in TRUTH.items()})
-    table = true.drop("terminal").to_frame("truth")
+    table = true.drop("terminal").rename_axis(["part", "term"]).to_frame("truth")
     for name, analysis in (("with death", model), ("ignoring death", ignoring_death)):
         summary = analysis.fit(visits, events, seed=1).summary()
         table[name] = summary["mean"]
