@@ -25,7 +25,7 @@ from jointrec_bayes.forecasting import individual, population
 from jointrec_bayes.output import methods, storage, tables, text, tree
 from jointrec_bayes.posterior import curves, marginal, ratios
 from jointrec_bayes.posterior.estimates import Estimates, read_times
-from jointrec_bayes.posterior.state import computable
+from jointrec_bayes.posterior.state import Posterior, computable
 from jointrec_bayes.posterior.subjects import Subjects, at_landmark, find_subjects
 from jointrec_bayes.sampling.diagnostics import Diagnostics, mixing
 from jointrec_bayes.simulation.replicate import replicate_tables
@@ -163,15 +163,8 @@ class Fit:
         part : str, optional
             The marker. By default, all of them.
         """
-        who = self._subjects(visits, events, landmark, ids)
-        return curves.trajectory(
-            self._posterior.for_subjects(who.fitted is None),
-            who,
-            read_times(times),
-            part,
-            prob,
-            draws,
-        )
+        posterior, who = self._subjects(visits, events, landmark, ids)
+        return curves.trajectory(posterior, who, read_times(times), part, prob, draws)
 
     def intensity(
         self,
@@ -199,15 +192,8 @@ class Fit:
         part : str, optional
             The event part. By default, the recurrent ones if there are any.
         """
-        who = self._subjects(visits, events, landmark, ids)
-        return curves.intensity(
-            self._posterior.for_subjects(who.fitted is None),
-            who,
-            read_times(times),
-            part,
-            prob,
-            draws,
-        )
+        posterior, who = self._subjects(visits, events, landmark, ids)
+        return curves.intensity(posterior, who, read_times(times), part, prob, draws)
 
     def random_effects(
         self,
@@ -226,10 +212,8 @@ class Fit:
         visits, events, landmark, ids
             As in `forecast`. Without a landmark, all of each subject's data are used.
         """
-        who = self._subjects(visits, events, landmark, ids)
-        return curves.random_effects(
-            self._posterior.for_subjects(who.fitted is None), who, prob, draws
-        )
+        posterior, who = self._subjects(visits, events, landmark, ids)
+        return curves.random_effects(posterior, who, prob, draws)
 
     def forecast(
         self,
@@ -268,11 +252,9 @@ class Fit:
         ids : optional
             One id or a list, to predict for those subjects alone.
         """
-        who = self._alive_at(landmark, visits, events, ids)
+        posterior, who = self._subjects(visits, events, landmark, ids, to_forecast=True)
         ends = individual.forecast_times(who.cohort, times, horizon)
-        return individual.forecast(
-            self._posterior.for_subjects(who.fitted is None), who, ends, prob, draws
-        )
+        return individual.forecast(posterior, who, ends, prob, draws)
 
     def count_distribution(
         self,
@@ -303,11 +285,9 @@ class Fit:
             For each ``id``, ``time`` and ``count``, the ``probability`` of exactly that many
             events, and of ``at_least`` that many.
         """
-        who = self._alive_at(landmark, visits, events, ids)
+        posterior, who = self._subjects(visits, events, landmark, ids, to_forecast=True)
         ends = individual.forecast_times(who.cohort, times, horizon)
-        return individual.count_distribution(
-            self._posterior.for_subjects(who.fitted is None), who, ends, most, part
-        )
+        return individual.count_distribution(posterior, who, ends, most, part)
 
     def population(
         self,
@@ -488,14 +468,14 @@ class Fit:
     def _repr_html_(self) -> str:
         return text.as_html("Joint model fit", text.fit_facts(self._result), self._headline)
 
-    def _subjects(self, visits: Any, events: Any, landmark: Any, ids: Any) -> Subjects:
-        if landmark is None:
-            return find_subjects(self._posterior, visits, events, ids)
-        return self._alive_at(landmark, visits, events, ids)
-
-    def _alive_at(self, landmark: Any, visits: Any, events: Any, ids: Any) -> Subjects:
+    def _subjects(
+        self, visits: Any, events: Any, landmark: Any, ids: Any, *, to_forecast: bool = False
+    ) -> tuple[Posterior, Subjects]:
+        """Find who is asked about, and the posterior for them. A forecast always has a landmark."""
         who = find_subjects(self._posterior, visits, events, ids)
-        return at_landmark(self._posterior.blueprint.spec, who, landmark)
+        if to_forecast or landmark is not None:
+            who = at_landmark(self._posterior.blueprint.spec, who, landmark)
+        return self._posterior.for_subjects(who.fitted is None), who
 
     @cached_property
     def _mixing(self) -> pd.DataFrame:
