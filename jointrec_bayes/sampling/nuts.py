@@ -15,6 +15,8 @@ from nutpie.sample import CompiledModel
 from jointrec_bayes.likelihood.target import Target
 from jointrec_bayes.sampling.density import bind
 
+# In tuned coordinates a draw takes under 16 steps, so one that takes 255 is lost.
+_MOST_DOUBLINGS = 8
 _STATISTICS = [
     "diverging",
     "energy",
@@ -52,6 +54,10 @@ def run_nuts(target: Target, settings: Settings, seed: int) -> tuple[np.ndarray,
         cores=settings.cores,
         target_accept=settings.target_accept,
         progress_bar=settings.progress,
+        # Each step follows a standard normal's orbit exactly, and only the posterior's departure
+        # from it limits the step size. Leapfrog steps would shrink as subjects are added.
+        exact_normal_trajectory=True,
+        maxdepth=_MOST_DOUBLINGS,
         seed=seed,
         save_warmup=False,
         blocking=False,
