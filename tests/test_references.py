@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 import jointrec_bayes as jr
+from jointrec_bayes.sampling import procedure
 from models import colorectal, pbc
 
 READMISSION = "Surv(t.start, t.stop, event) ~ chemo + C(sex, ref='Male') + dukes"
@@ -124,3 +125,20 @@ def test_larger_pbc_models_agree_with_jmbayes2(data_folder, model, part, referen
     means = converged(model, *pbc.read(data_folder)).summary()["mean"][part]
     for term, (mean, sd) in reference.items():
         assert abs(means[term] - mean) < sd / 2, term
+
+
+def test_a_careful_rerun_with_a_loaded_frailty_keeps_its_step_size(data_folder, monkeypatch):
+    run_nuts, steps = procedure.run_nuts, []
+
+    def diverging_at_first(target, settings, seed):
+        positions, statistics = run_nuts(target, settings, seed)
+        statistics["diverging"][0, 0] = not steps
+        steps.append(float(statistics["step_size"].mean()))
+        return positions, statistics
+
+    monkeypatch.setattr(procedure, "run_nuts", diverging_at_first)
+    with pytest.warns(jr.DataWarning, match="after a terminal event"):
+        fit = colorectal.with_death.fit(*colorectal.read(data_folder), seed=1, progress=False)
+    assert fit.converged
+    assert fit.diagnostics.target_accept == 0.95
+    assert steps[1] > steps[0] / 3

@@ -13,8 +13,6 @@ from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
 from jointrec_bayes.errors import DataError, counted, listed
 
-_STAGGER = 0.25
-
 
 @dataclass(frozen=True)
 class Exposure:
@@ -79,7 +77,7 @@ def cohort_arrays(
     processes = []
     for process in blueprint.processes:
         spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
-        stagger = _STAGGER * (pooled and process.baseline.kind == "spline")
+        stagger = resolution.staggered and process.baseline.kind == "spline"
         at_risk = lay_nodes(blueprint, cohort, process, spans, resolution.time, typical, stagger)
         events = Grid.at(blueprint, cohort, event_moments(cohort, process.part))
         at_events = events.totals(events.log_intensity(process), pooled)
@@ -122,11 +120,12 @@ def lay_nodes(
     spans: Segments,
     nodes: int,
     typical: np.ndarray,
-    stagger: float = 0.0,
+    stagger: bool = False,
 ) -> Exposure:
     """Put time nodes on segments, and lay a process's log intensity out on them."""
     spans = blueprint.cut_at_knots(process, spans, degree=1)
-    times, weights = spans.nodes(nodes, process.grading(typical), stagger)
+    rule = spans.staggered_nodes if stagger else spans.nodes
+    times, weights = rule(nodes, process.grading(typical))
     grid = Grid(blueprint, cohort, spans, times)
     return Exposure(grid.predictor(grid.log_intensity(process)), weights)
 

@@ -1,7 +1,7 @@
 """How finely the integrals over time, the frailty and the random effects are taken."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cache
 
 import numpy as np
@@ -17,15 +17,25 @@ MOST_GRID_DIMENSIONS = 3
 
 @dataclass(frozen=True)
 class Resolution:
-    """Nodes on each time segment, over a frailty, and along each random effect."""
+    """Nodes on each time segment, over a frailty, and along each random effect.
+
+    If `staggered`, a spline baseline's time nodes differ between subjects, so that their errors
+    cancel. Gauss-Legendre nodes err less for one subject, and for a rate that soars at the end.
+    """
 
     time: int = 12
     frailty: int = 15
     effects: int = 5
+    staggered: bool = False
 
     def ladder(self, axis: str) -> list["Resolution"]:
         """List the resolutions that differ from this one along one axis, coarsest first."""
-        return [replace(self, **{axis: nodes}) for nodes in _LADDERS[axis]]
+        return [Resolution(**asdict(self) | {axis: nodes}) for nodes in _LADDERS[axis]]
+
+    def finer(self, axis: str) -> "Resolution":
+        """Climb two rungs of one axis's ladder, or as many as are left."""
+        ladder = self.ladder(axis)
+        return ladder[min(ladder.index(self) + 2, len(ladder) - 1)]
 
 
 @dataclass(frozen=True)

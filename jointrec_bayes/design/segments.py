@@ -12,6 +12,8 @@ from jointrec_bayes.spec.parts import Marker, Process, Terminal
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Call, Node, Operation, variables, walk
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 @dataclass(frozen=True)
 class Segments(Places):
@@ -44,18 +46,23 @@ class Segments(Places):
         which, reading = expand(np.full(len(self), len(readings)))
         return self.cut(which, self.origin[which] + np.array(readings)[reading])
 
-    def nodes(
-        self, count: int, grading: float, stagger: float = 0.0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Give Gauss-Legendre times and weights (nodes, segments), in x where clock = x^grading.
-
-        `stagger` bends each segment's x a little differently. Segments that span the same times
-        then err in different directions, and the errors cancel over a cohort instead of adding up.
-        """
+    def nodes(self, count: int, grading: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give Gauss-Legendre times and weights (nodes, segments), in x where clock = x^grading."""
         shares, weights = (each[:, None] for each in gauss_legendre(count))
-        bend = stagger * np.sin(np.arange(len(self)))
-        times, stretch = self.along(shares + bend * shares * (1 - shares), grading)
-        return times, weights * stretch * (1 + bend * (1 - 2 * shares))
+        times, stretch = self.along(shares, grading)
+        return times, weights * stretch
+
+    def staggered_nodes(self, count: int, grading: float) -> tuple[np.ndarray, np.ndarray]:
+        """Give times and weights whose errors cancel over a cohort instead of adding up.
+
+        Evenly spaced points at a uniform offset are unbiased for any integrand, a spline's knots
+        and all, so a larger cohort needs no more of them. Segments that end at like times get
+        evenly spread offsets. A map that is flat at both ends makes each error O(count^-4).
+        """
+        rank = np.argsort(np.lexsort((self.start - self.origin, self.stop - self.origin)))
+        even = (np.arange(count)[:, None] + (0.5 + rank * _GOLDEN_RATIO) % 1) / count
+        times, stretch = self.along(even**3 * (10 - 15 * even + 6 * even**2), grading)
+        return times, 30 * (even * (1 - even)) ** 2 / count * stretch
 
     def along(self, shares: np.ndarray, grading: float) -> tuple[np.ndarray, np.ndarray]:
         """Give the time at a share of the way through each segment in x, and its derivative."""

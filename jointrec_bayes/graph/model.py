@@ -95,7 +95,7 @@ def _declare_parameters(target: Target) -> Array:
     if (shrinkage := coordinates.shrinkage) is not None:
         prior = pm.Normal.dist(0, quantities[..., shrinkage.scales])
         log_prior += pm.logp(prior, quantities[..., shrinkage.positions]).sum()
-    pm.Potential("priors", log_prior)
+    pm.Potential("priors", target.share[0] * log_prior)
     return theta
 
 

@@ -4,7 +4,7 @@ Two targets of the same structure share one compiled density, whatever their arr
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class Target:
     """A posterior, or without `arrays` a prior.
 
     NUTS moves in `coordinates`, and in `latent` standard normal scores for each subject. If
-    `event_aware`, the scores are whitened against the events as well as the measurements.
+    `event_aware`, the scores are whitened against the events as well as the measurements. A target
+    for a `share` of the subjects takes that share of the log prior.
     """
 
     coordinates: Coordinates
@@ -40,11 +41,17 @@ class Target:
     arrays: CohortArrays | None
     latent: int
     event_aware: bool
+    share: np.ndarray = field(default_factory=lambda: np.ones(1))
+
+    @property
+    def subjects(self) -> int:
+        """The number of subjects."""
+        return self.arrays.size if self.arrays else 0
 
     @property
     def size(self) -> int:
         """The number of dimensions in which NUTS moves."""
-        return len(self.coordinates.layout) + self.latent * (self.arrays.size if self.arrays else 0)
+        return len(self.coordinates.layout) + self.latent * self.subjects
 
     def flatten(self) -> tuple[str, list[np.ndarray]]:
         """Describe the structure in words, and list the arrays."""

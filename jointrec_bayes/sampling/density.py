@@ -21,6 +21,7 @@ import platformdirs
 from numba.core.ccallback import CFunc
 from numba.core.errors import TypingError
 
+from jointrec_bayes.likelihood.shards import shards
 from jointrec_bayes.likelihood.target import Target
 
 _DOUBLES = numba.types.CPointer(numba.float64)
@@ -32,20 +33,41 @@ import numpy as np
 from numba import carray
 from nutpie.compile_pymc import address_as_void_pointer as pointer
 
-def callback(size, position, gradient, log_density, data):
-    table = carray(data, ({count}, 3), np.int64)
-    {views}
-    arguments = (carray(position, (size,)), {arrays})
-    try:
-        value, slopes = graph(*arguments)
-    except Exception:
-        return 1
-    log_density[0] = value[()]
-    are_finite = np.isfinite(value[()])
+def callback(size, position_at, gradient_at, log_density, data):
+    position, gradient = carray(position_at, (size,)), carray(gradient_at, (size,))
+    shards, subjects = carray(data, (2,), np.int64)
+    tables = carray(data, (shards + 1, {count} + 1, 3), np.int64)
+    log_density[0], are_finite = 0.0, True
+    for k in range({population}):
+        gradient[k] = 0.0
+    for shard in range(1, shards + 1):
+        table = tables[shard]
+        {views}
+        first, length = table[-1, 0], table[-1, 1]
+        own = np.empty({population} + {latent} * length)
+        for k in range({population}):
+            own[k] = position[k]
+        for effect in range({latent}):
+            source = position[{population} + effect * subjects + first :]
+            scores = own[{population} + effect * length :]
+            for k in range(length):
+                scores[k] = source[k]
+        arguments = (own, {arrays})
+        try:
+            value, slopes = graph(*arguments)
+        except Exception:
+            return 1
+        log_density[0] += value[()]
+        for k in range({population}):
+            gradient[k] += slopes[k]
+        for effect in range({latent}):
+            found = slopes[{population} + effect * length :]
+            stored = gradient[{population} + effect * subjects + first :]
+            for k in range(length):
+                stored[k] = found[k]
     for k in range(size):
-        gradient[k] = slopes[k]
-        are_finite &= np.isfinite(slopes[k])
-    return 0 if are_finite else 3
+        are_finite &= np.isfinite(gradient[k])
+    return 0 if are_finite and np.isfinite(log_density[0]) else 3
 """
 _SHAPES = {1: "(table[{0}, 1],)", 2: "(table[{0}, 1], table[{0}, 2])"}
 # A test for division by zero would keep the loops over subjects off the vector units.
@@ -55,7 +77,11 @@ _LOADED: dict[str, CFunc] = {}
 
 @dataclass(frozen=True)
 class Density:
-    """A compiled density bound to arrays. Each row of `table` is an array's address and shape."""
+    """A compiled density bound to arrays.
+
+    `table` starts with the numbers of shards and subjects. Each later page is a shard: a row with
+    each array's address and shape, and then its first subject and its number of subjects.
+    """
 
     target: Target
     callback: CFunc
@@ -74,9 +100,17 @@ def bind(target: Target) -> Density:
     """Give a target's density, compiling only if its structure is new."""
     structure, arrays = target.flatten()
     if structure not in _LOADED:
-        _LOADED[structure] = _load_or_compile(target, _callback_module(structure, arrays))
-    table = np.array([(a.ctypes.data, a.shape[0], a.shape[-1]) for a in arrays], dtype=np.int64)
-    return Density(target, _LOADED[structure], arrays, table)
+        _LOADED[structure] = _load_or_compile(target, _callback_module(target))
+    pieces, first = shards(target), 0
+    held: list[np.ndarray] = []
+    table = np.zeros((len(pieces) + 1, len(arrays) + 1, 3), dtype=np.int64)
+    for rows, piece in zip(table[1:], pieces, strict=True):
+        arrays = piece.flatten()[1]
+        rows[:-1] = [(a.ctypes.data, a.shape[0], a.shape[-1]) for a in arrays]
+        rows[-1, :2] = first, piece.subjects
+        held, first = held + arrays, first + piece.subjects
+    table[0, 0, :2] = len(pieces), target.subjects
+    return Density(target, _LOADED[structure], held, table)
 
 
 def _load_or_compile(target: Target, module: ModuleType) -> CFunc:
@@ -92,8 +126,9 @@ def _load_or_compile(target: Target, module: ModuleType) -> CFunc:
         return numba.cfunc(_SIGNATURE, **_OPTIONS)(module.callback)
 
 
-def _callback_module(structure: str, arrays: list[np.ndarray]) -> ModuleType:
+def _callback_module(target: Target) -> ModuleType:
     """Write the callback to a file named for the structure, beside which Numba keeps its code."""
+    structure, arrays = target.flatten()
     name = f"density_{hashlib.sha256(structure.encode()).hexdigest()[:32]}"
     path = (
         _folder(
@@ -116,7 +151,13 @@ def _callback_module(structure: str, arrays: list[np.ndarray]) -> ModuleType:
         listing = ", ".join(f"a{k}" for k in range(len(arrays)))
         draft = path.with_suffix(f".{os.getpid()}")
         draft.write_text(
-            _CALLBACK.format(count=len(arrays), views="; ".join(views), arrays=listing)
+            _CALLBACK.format(
+                count=len(arrays),
+                views="; ".join(views),
+                arrays=listing,
+                population=len(target.coordinates.layout),
+                latent=target.latent,
+            )
         )
         draft.replace(path)
     spec = spec_from_file_location(name, path)

@@ -17,6 +17,8 @@ from jointrec_bayes.sampling.density import bind
 
 # In tuned coordinates a draw takes under 16 steps, so one that takes 255 is lost.
 _MOST_DOUBLINGS = 8
+# Three such steps make half an orbit. One step of half an orbit would only mirror the last draw.
+_LONGEST_STEP = 1.1
 _STATISTICS = [
     "diverging",
     "energy",
@@ -55,8 +57,9 @@ def run_nuts(target: Target, settings: Settings, seed: int) -> tuple[np.ndarray,
         target_accept=settings.target_accept,
         progress_bar=settings.progress,
         # Each step follows a standard normal's orbit exactly, and only the posterior's departure
-        # from it limits the step size. Leapfrog steps would shrink as subjects are added.
-        exact_normal_trajectory=True,
+        # from it limits the step size. Leapfrog steps shrink as subjects' scores are added.
+        exact_normal_trajectory=bool(target.latent),
+        max_step_size=_LONGEST_STEP,
         maxdepth=_MOST_DOUBLINGS,
         seed=seed,
         save_warmup=False,

@@ -31,7 +31,7 @@ _MOST_RUNS, _HOPELESS_ESS = 4, 200
 _MORE_CAREFUL = {0.8: 0.95, 0.95: 0.99}
 # Well under the limit, because the pilot's idea of the posterior is rough.
 _TOLERANCE = MAX_QUADRATURE_SHIFT / 2.5
-_PILOT = Resolution(time=10, frailty=11, effects=5)
+_PILOT = Resolution(time=10, frailty=11, effects=5, staggered=True)
 # Three frailty nodes fail in the right tail of its sd, which a few probes can miss.
 _FEWEST = Resolution(time=2, frailty=5, effects=3)
 # Whitening against the events triples the cost of a gradient and of compiling. With this many
@@ -46,6 +46,11 @@ class Prepared:
     target: Target
     resolution: Resolution
     lay_out: Layer | None
+
+    def on(self, resolution: Resolution) -> "Prepared":
+        """Move to other nodes."""
+        arrays = self.lay_out(resolution) if self.lay_out else None
+        return replace(self, target=replace(self.target, arrays=arrays), resolution=resolution)
 
 
 def first_settings(
@@ -106,7 +111,7 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
     is_spline = any(process.baseline.kind == "spline" for process in blueprint.processes)
     fewest = replace(_FEWEST, time=8) if is_spline else _FEWEST
     resolution = ErrorGauge(target, lay_out, plausible).coarsest(fewest, _TOLERANCE)
-    return Prepared(replace(target, arrays=lay_out(resolution)), resolution, lay_out)
+    return Prepared(target, _PILOT, lay_out).on(resolution)
 
 
 def sample(
@@ -151,14 +156,16 @@ def sample(
                 finer = gauge.coarsest(prepared.resolution, _TOLERANCE)
                 if finer == prepared.resolution:
                     break
-                prepared = replace(
-                    prepared, target=replace(target, arrays=gauge.lay_out(finer)), resolution=finer
-                )
+                prepared = prepared.on(finer)
             else:
                 if report.ess < _HOPELESS_ESS and _linked_events(blueprint, cohort) > _SOME_EVENTS:
                     target = replace(target, event_aware=True)
                 prepared = replace(prepared, target=retuned(target, positions))
                 settings = _mended(settings, report)
+                if report.divergences:
+                    # No gradient passes through the placing of a frailty's nodes. The energy error
+                    # that this leaves is one that no step size cures, and it must shrink too.
+                    prepared = prepared.on(prepared.resolution.finer("frailty"))
             if settings.progress:
                 print(
                     f"Sampling again, as {report.problems[-1].rpartition(':')[0]}.", file=sys.stderr

@@ -43,9 +43,8 @@ class ErrorGauge:
 
     def error(self, resolution: Resolution, axis: str) -> float:
         """Measure one integral's error against a rule two steps finer (at the top, one coarser)."""
-        ladder = resolution.ladder(axis)
-        rung = ladder.index(resolution)
-        other = ladder[min(rung + 2, len(ladder) - 1)] if rung + 1 < len(ladder) else ladder[-2]
+        other = resolution.finer(axis)
+        other = resolution.ladder(axis)[-2] if other == resolution else other
         used, finer = self._densities(resolution), self._densities(other)
         possible = np.isfinite(used)
         if not possible.any() or not np.isfinite(finer[possible]).all():
@@ -56,11 +55,10 @@ class ErrorGauge:
         """Find the fewest nodes, no fewer than `floor`, at which each error is tolerable."""
         chosen = floor
         for axis in self.axes:
-            for rung in chosen.ladder(axis):
-                if asdict(rung)[axis] >= asdict(floor)[axis]:
-                    chosen = rung
-                    if self.error(rung, axis) < tolerance:
-                        break
+            rungs = [r for r in chosen.ladder(axis) if asdict(r)[axis] >= asdict(floor)[axis]]
+            if axis == "time":
+                rungs = [replace(r, staggered=each) for r in rungs for each in (False, True)]
+            chosen = next((r for r in rungs if self.error(r, axis) < tolerance), rungs[-1])
         return chosen
 
     def _densities(self, resolution: Resolution) -> np.ndarray:
