@@ -13,9 +13,11 @@ TABLES = {
     "families": markers.by_family,
     "markers": markers.by_number,
     "calls": calls.by_size,
+    "varied-calls": calls.by_model,
     "large-calls": calls.large_calls,
     "exports": exports.exports,
-    "registry": registry.backends,
+    "registry": registry.growth,
+    "backends": registry.backends,
     "start-up": start_up.whole_processes,
     "detection": detection.rates,
 }

@@ -2,13 +2,14 @@
 
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 import jointrec_bayes as jr
-from benchmarks.cases import case
+from benchmarks.cases import VARIED, case, varied
 from benchmarks.measuring import cpu_seconds, isolated, peak_gigabytes
 
 
@@ -37,10 +38,11 @@ def public_calls(
     }
 
 
-def time_calls(subjects: int) -> dict[str, float]:
+def time_calls(subjects: int, name: str | None = None) -> dict[str, float]:
     """Time a warm fit, and then each call once."""
-    model, visits, events = case(subjects)
-    model.pymc(*case(50)[1:])  # Compiles, or loads what is compiled.
+    make = case if name is None else partial(varied, name)
+    model, visits, events = make(subjects)
+    model.pymc(*make(200)[1:])  # Compiles, or loads what is compiled.
     fits = []
     seconds = {
         "fit, warm": cpu_seconds(
@@ -49,13 +51,19 @@ def time_calls(subjects: int) -> dict[str, float]:
     }
     with tempfile.TemporaryDirectory() as folder:
         calls = public_calls(model, fits[0], visits, events, Path(folder))
-        return seconds | {name: cpu_seconds(call) for name, call in calls.items()}
+        return seconds | {label: cpu_seconds(call) for label, call in calls.items()}
 
 
 def by_size(sizes: tuple[int, ...] = (500, 5000)) -> pd.DataFrame:
     """Time every call on a cohort and on one ten times its size."""
     table = pd.DataFrame({f"{n:,} subjects": isolated(time_calls, n) for n in sizes})
     return table.assign(growth=table.iloc[:, 1] / table.iloc[:, 0]).rename_axis("CPU seconds")
+
+
+def by_model(sizes: tuple[int, ...] = (200, 2000)) -> pd.DataFrame:
+    """Time every call at two sizes, on each of the models that are harder to compute."""
+    columns = {f"{name}, {n:,}": isolated(time_calls, n, name) for name in VARIED for n in sizes}
+    return pd.DataFrame(columns).rename_axis("CPU seconds")
 
 
 def large_call(name: str) -> dict[str, float]:

@@ -1,9 +1,9 @@
 # Time JMbayes2 on one benchmark model, with its default sampler settings on one core.
 #
-# Usage: Rscript jmbayes2.R MODEL VISITS.csv EVENTS.csv OUT.csv
+# Usage: Rscript jmbayes2.R MODEL VISITS.csv EVENTS.csv OUT.csv ITERATIONS
 #
-# OUT.csv gets the posterior draws of the association parameters. The last line printed holds
-# two CPU times in seconds: MCMC alone, then the whole fit (lme, coxph and jm).
+# OUT.csv gets the draws of all parameters but the baseline's. The last line printed holds two CPU
+# times in seconds: MCMC alone, then the whole process.
 
 # Extra BLAS and OpenMP threads inflate the CPU time severalfold. The limits are read when R
 # starts, so set them and start again.
@@ -33,7 +33,7 @@ fit_simulated <- function(visits, events) {
   marker <- lme(y ~ time * trt, visits, ~ time | id)
   hazard <- coxph(Surv(start, stop, event) ~ trt + age, data = events)
   jm(hazard, marker, time_var = "time", recurrent = "calendar",
-     functional_forms = ~ value(y) + slope(y), cores = 1)
+     functional_forms = ~ value(y) + slope(y), cores = 1, n_iter = iterations)
 }
 
 fit_colorectal <- function(visits, events) {
@@ -41,7 +41,7 @@ fit_colorectal <- function(visits, events) {
   hazard <- coxph(Surv(time0, time1, new.lesions) ~ treatment + age + who.PS + prev.resection,
                   data = events)
   jm(hazard, colorectal_marker(visits), time_var = "year", recurrent = "calendar",
-     functional_forms = ~ value(tumor.size) + slope(tumor.size), cores = 1)
+     functional_forms = ~ value(tumor.size) + slope(tumor.size), cores = 1, n_iter = iterations)
 }
 
 fit_colorectal_death <- function(visits, events) {
@@ -69,7 +69,7 @@ fit_colorectal_death <- function(visits, events) {
     data = stacked
   )
   jm(hazard, colorectal_marker(visits), time_var = "year", recurrent = "calendar",
-     functional_forms = ~ value(tumor.size):process, cores = 1)
+     functional_forms = ~ value(tumor.size):process, cores = 1, n_iter = iterations)
 }
 
 fit_pbc <- function(visits, events) {
@@ -78,7 +78,7 @@ fit_pbc <- function(visits, events) {
   marker <- lme(log(serBilir) ~ year, visits, ~ year | id)
   hazard <- coxph(Surv(years, status2) ~ drug + age, data = patients)
   jm(hazard, marker, time_var = "year",
-     functional_forms = ~ value(log(serBilir)) + slope(log(serBilir)), cores = 1)
+     functional_forms = ~ value(log(serBilir)) + slope(log(serBilir)), cores = 1, n_iter = iterations)
 }
 
 fit_pbc_three_markers <- function(visits, events) {
@@ -90,13 +90,15 @@ fit_pbc_three_markers <- function(visits, events) {
   )
   patients <- events[!duplicated(events$id), ]
   patients$drug <- factor(patients$drug, c("placebo", "D-penicil"))
-  jm(coxph(Surv(years, status2) ~ drug + age, data = patients), markers, time_var = "year", cores = 1)
+  jm(coxph(Surv(years, status2) ~ drug + age, data = patients), markers,
+     time_var = "year", cores = 1, n_iter = iterations)
 }
 
-association_draws <- function(fit) {
-  chains <- lapply(fit$mcmc$alphas, as.matrix)
-  do.call(rbind, lapply(seq_along(chains), function(k) {
-    data.frame(chain = k, draw = seq_len(nrow(chains[[k]])), chains[[k]], check.names = FALSE)
+parameter_draws <- function(fit) {
+  kept <- grep("^(betas[0-9]+|sigmas|D|gammas|alphas|sigmaF)$", names(fit$mcmc), value = TRUE)
+  do.call(rbind, lapply(seq_along(fit$mcmc$alphas), function(k) {
+    draws <- do.call(cbind, lapply(fit$mcmc[kept], function(chains) as.matrix(chains[[k]])))
+    data.frame(chain = k, draw = seq_len(nrow(draws)), draws, check.names = FALSE)
   }))
 }
 
@@ -107,13 +109,15 @@ models <- list(simulated = fit_simulated, colorectal = fit_colorectal,
                pbc_three_markers = fit_pbc_three_markers)
 
 args <- commandArgs(trailingOnly = TRUE)
-if (length(args) != 4 || !args[1] %in% names(models)) {
-  stop("usage: Rscript jmbayes2.R MODEL VISITS.csv EVENTS.csv OUT.csv\n",
+if (length(args) != 5 || !args[1] %in% names(models)) {
+  stop("usage: Rscript jmbayes2.R MODEL VISITS.csv EVENTS.csv OUT.csv ITERATIONS\n",
        "MODEL is one of: ", toString(names(models)), call. = FALSE)
 }
 visits <- read.csv(args[2])
 events <- read.csv(args[3])
+iterations <- as.integer(args[5])
 
-whole_fit <- system.time(fit <- models[[args[1]]](visits, events))
-write.csv(association_draws(fit), args[4], row.names = FALSE)
-cat(sprintf("%.2f %.2f\n", cpu_seconds(fit$running_time), cpu_seconds(whole_fit)))
+fit <- models[[args[1]]](visits, events)
+whole_process <- proc.time()
+write.csv(parameter_draws(fit), args[4], row.names = FALSE)
+cat(sprintf("%.2f %.2f\n", cpu_seconds(fit$running_time), cpu_seconds(whole_process)))

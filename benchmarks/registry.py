@@ -1,4 +1,4 @@
-"""Short runs on registry-sized cohorts: the cost of a gradient step on each backend, and memory."""
+"""Registry-sized cohorts: time to convergence, memory, and the two backends."""
 
 import time
 import warnings
@@ -7,34 +7,39 @@ from importlib.util import find_spec
 import pandas as pd
 
 import jointrec_bayes as jr
+from benchmarks.cases import case
 from benchmarks.measuring import isolated, peak_gigabytes
-from jointrec_bayes.sampling import procedure
-from models.value_and_slope import model
 
 
-def short_run(subjects: int, backend: str, length: int) -> dict[str, float]:
-    """Run four chains for `length` warm-up and kept draws each, and time NUTS by the clock."""
-    tables, run_nuts, seconds = jr.example_data(subjects), procedure.run_nuts, []
-
-    def timed(*arguments):
-        began = time.perf_counter()
-        result = run_nuts(*arguments)
-        seconds.append(time.perf_counter() - began)
-        return result
-
-    procedure.run_nuts = timed
+def measure(subjects: int, options: dict) -> dict[str, float]:
+    """Time one whole `fit` call, after a small one has filled the compile cache."""
+    model, visits, events = case(subjects)
+    model.pymc(*case(50)[1:])
+    began = time.perf_counter(), time.process_time()
     with warnings.catch_warnings(action="ignore", category=jr.ConvergenceWarning):
-        fit = model.fit(*tables, seed=1, draws=length, tune=length, backend=backend, progress=False)
+        fit = model.fit(visits, events, seed=1, progress=False, **options)
     return {
-        "NUTS, seconds": seconds[0],
+        "seconds": time.perf_counter() - began[0],
+        "CPU s": time.process_time() - began[1],
         "steps a draw": float(fit.idata.sample_stats["n_steps"].mean()),
         "time nodes": fit.diagnostics.nodes["time"],
+        "lowest ESS": fit.diagnostics.ess,
+        "converged": fit.converged,
         "peak GB": peak_gigabytes(),
     }
 
 
-def backends(sizes: tuple[int, ...] = (50_000, 200_000), length: int = 40) -> pd.DataFrame:
-    """Compare the backends on the same short run."""
+def growth(sizes: tuple[int, ...] = (500, 5000, 50_000)) -> pd.DataFrame:
+    """Fit with defaults."""
+    return pd.DataFrame({n: isolated(measure, n, {}) for n in sizes}).T.rename_axis("subjects")
+
+
+def backends(sizes: tuple[int, ...] = (50_000, 200_000)) -> pd.DataFrame:
+    """Run each backend for 50 warm-up and 20 kept draws."""
     names = ["numba", "jax"] if find_spec("jax") else ["numba"]
-    rows = {(n, name): isolated(short_run, n, name, length) for n in sizes for name in names}
+    rows = {
+        (n, name): isolated(measure, n, {"tune": 50, "draws": 20, "backend": name})
+        for n in sizes
+        for name in names
+    }
     return pd.DataFrame(rows).T.rename_axis(["subjects", "backend"])

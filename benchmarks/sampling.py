@@ -10,6 +10,10 @@ import pandas as pd
 
 from benchmarks.cases import REAL, case, data_folder
 from benchmarks.measuring import isolated, peak_gigabytes
+from jointrec_bayes.sampling.diagnostics import MAX_R_HAT, MIN_ESS, mixing
+
+LINKS = r"(?:value|slope)\("
+BURN_IN = 500  # JMbayes2's default.
 
 
 def ours(name: str | int) -> dict[str, float]:
@@ -18,7 +22,7 @@ def ours(name: str | int) -> dict[str, float]:
     fit = model.fit(visits, events, seed=1, progress=False)
     assert fit.converged
     ess, seconds = fit.summary()["ess_bulk"], fit.diagnostics.cpu_seconds
-    is_link = ess.index.get_level_values("term").str.match(r"(value|slope)\(")
+    is_link = ess.index.get_level_values("term").str.match(LINKS)
     return {
         "CPU s": seconds,
         "lowest ESS/s": ess.min() / seconds,
@@ -43,25 +47,50 @@ def has_jmbayes2() -> bool:
     )
 
 
-def jmbayes2(name: str | int) -> dict[str, float]:
-    """Fit with JMbayes2's defaults. The seconds are those of its MCMC alone."""
-    from arviz_stats.base import array_stats
-
+def jmbayes2(name: str | int, iterations: int) -> tuple[pd.DataFrame, float, float]:
+    """Give JMbayes2's draws, and the CPU seconds of its MCMC and of its whole process."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder) / f"{table}.csv" for table in ("visits", "events", "draws")]
         for table, path in zip(case(name)[1:], paths, strict=False):
             table.to_csv(path, index=False)
-        script, model = (
-            Path(__file__).with_name("jmbayes2.R"),
+        script = Path(__file__).with_name("jmbayes2.R")
+        command = [
+            "Rscript",
+            script,
             name if name in REAL else "simulated",
-        )
-        printed = subprocess.run(
-            ["Rscript", script, model, *paths], capture_output=True, check=True
-        )
+            *paths,
+            str(iterations),
+        ]
+        printed = subprocess.run(command, capture_output=True, check=True)
         draws = pd.read_csv(paths[-1]).set_index(["chain", "draw"])
-    mcmc, _ = map(float, printed.stdout.splitlines()[-1].split())
-    ess = min(array_stats.ess(draws[column].unstack().to_numpy()) for column in draws)
+    mcmc, whole = map(float, printed.stdout.splitlines()[-1].split())
+    return draws, mcmc, whole
+
+
+def jmbayes2_mixing(draws: pd.DataFrame) -> pd.DataFrame:
+    """Give each parameter's ESS and R-hat, computed as ours are."""
+    chains = draws.to_numpy().reshape(*draws.index.levshape, -1)
+    return mixing(chains).set_axis(draws.columns)
+
+
+def jmbayes2_speed(name: str | int) -> dict[str, float]:
+    """Fit with JMbayes2's defaults. The seconds are those of its MCMC alone."""
+    draws, mcmc, _ = jmbayes2(name, BURN_IN + 3000)
+    ess = jmbayes2_mixing(draws.filter(regex=LINKS))["ess_bulk"].min()
     return {"JMbayes2 ESS/s": ess / mcmc}
+
+
+def jmbayes2_to_convergence(name: str | int, most: int = 12_000) -> float:
+    """Give the CPU seconds of the shortest JMbayes2 process that passes our R-hat and ESS checks.
+
+    One long run is cut in steps of 500 draws, and charged for its iterations up to the cut.
+    """
+    draws, _, whole = jmbayes2(name, BURN_IN + most)
+    for kept in range(500, most + 1, 500):
+        table = jmbayes2_mixing(draws.query(f"draw <= {kept}"))
+        if table["r_hat"].max() <= MAX_R_HAT and table.filter(like="ess").min(axis=None) >= MIN_ESS:
+            return whole * (BURN_IN + kept) / (BURN_IN + most)
+    return np.nan
 
 
 def against_hand_written(sizes: tuple[int, ...] = (150, 500)) -> pd.DataFrame:
@@ -74,7 +103,9 @@ def against_hand_written(sizes: tuple[int, ...] = (150, 500)) -> pd.DataFrame:
 def against_jmbayes2(names: tuple[str | int, ...] = (*REAL, 500)) -> pd.DataFrame:
     """Compare the association parameters' lower bulk ESS per CPU second."""
     names, has_peer = tuple(n for n in names if n not in REAL or data_folder()), has_jmbayes2()
-    rows = {name: isolated(ours, name) | (jmbayes2(name) if has_peer else {}) for name in names}
+    rows = {
+        name: isolated(ours, name) | (jmbayes2_speed(name) if has_peer else {}) for name in names
+    }
     table = pd.DataFrame(rows).T.rename_axis("data")
     return (
         table.assign(ratio=table["association ESS/s"] / table["JMbayes2 ESS/s"])

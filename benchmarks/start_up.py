@@ -8,6 +8,8 @@ import tempfile
 
 import pandas as pd
 
+from benchmarks.sampling import has_jmbayes2, jmbayes2_to_convergence
+
 _FIT = """
 from benchmarks.cases import case
 model, visits, events = case(500)
@@ -44,4 +46,6 @@ def whole_processes() -> pd.DataFrame:
             command = [sys.executable, "-c", script.format(folder=folder)]
             subprocess.run(command, check=True, env=os.environ | caches)
             seconds[name] = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+    if has_jmbayes2():
+        seconds["converged fit of 500, JMbayes2"] = jmbayes2_to_convergence(500)
     return pd.Series(seconds).to_frame("CPU s").rename_axis("process")
