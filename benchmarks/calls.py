@@ -1,4 +1,4 @@
-"""The CPU seconds of each public call, beside the warm fit that it follows."""
+"""The seconds by the clock of each public call, beside the warm fit that it follows."""
 
 import tempfile
 from collections.abc import Callable
@@ -10,7 +10,7 @@ import pandas as pd
 
 import jointrec_bayes as jr
 from benchmarks.cases import VARIED, case, varied
-from benchmarks.measuring import cpu_seconds, isolated, peak_gigabytes
+from benchmarks.measuring import isolated, peak_gigabytes, seconds_of
 
 
 def public_calls(
@@ -45,25 +45,25 @@ def time_calls(subjects: int, name: str | None = None) -> dict[str, float]:
     model.pymc(*make(200)[1:])  # Compiles, or loads what is compiled.
     fits = []
     seconds = {
-        "fit, warm": cpu_seconds(
+        "fit, warm": seconds_of(
             lambda: fits.append(model.fit(visits, events, seed=1, progress=False))
         )
     }
     with tempfile.TemporaryDirectory() as folder:
         calls = public_calls(model, fits[0], visits, events, Path(folder))
-        return seconds | {label: cpu_seconds(call) for label, call in calls.items()}
+        return seconds | {label: seconds_of(call) for label, call in calls.items()}
 
 
 def by_size(sizes: tuple[int, ...] = (500, 5000)) -> pd.DataFrame:
     """Time every call on a cohort and on one ten times its size."""
     table = pd.DataFrame({f"{n:,} subjects": isolated(time_calls, n) for n in sizes})
-    return table.assign(growth=table.iloc[:, 1] / table.iloc[:, 0]).rename_axis("CPU seconds")
+    return table.assign(growth=table.iloc[:, 1] / table.iloc[:, 0]).rename_axis("seconds")
 
 
-def by_model(sizes: tuple[int, ...] = (200, 2000)) -> pd.DataFrame:
+def by_model(sizes: tuple[int, ...] = (100, 1000)) -> pd.DataFrame:
     """Time every call at two sizes, on each of the models that are harder to compute."""
     columns = {f"{name}, {n:,}": isolated(time_calls, n, name) for name in VARIED for n in sizes}
-    return pd.DataFrame(columns).rename_axis("CPU seconds")
+    return pd.DataFrame(columns).rename_axis("seconds")
 
 
 def large_call(name: str) -> dict[str, float]:
@@ -71,15 +71,14 @@ def large_call(name: str) -> dict[str, float]:
     model, visits, events = case(500)
     fit = model.fit(visits, events, seed=1, progress=False)
     if name.startswith("simulate"):
-        seconds = cpu_seconds(lambda: jr.example_data(50_000))
+        seconds = seconds_of(lambda: jr.example_data(50_000))
     else:
         visits, events = jr.example_data(40_000)
-        seconds = cpu_seconds(
+        seconds = seconds_of(
             lambda: fit.forecast(horizon=0.5, landmark=1, visits=visits, events=events)
         )
     return {
-        "CPU s": seconds,
-        "fit of 500, CPU s": fit.diagnostics.cpu_seconds,
+        "seconds": seconds,
         "peak GB": peak_gigabytes(),
     }
 

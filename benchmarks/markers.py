@@ -61,6 +61,6 @@ def by_family() -> pd.DataFrame:
     return table.drop(columns="compiling, CPU s").rename_axis("family")
 
 
-def by_number(counts: tuple[int, ...] = (1, 2, 3, 4, 5)) -> pd.DataFrame:
-    """Time one to five Gaussian markers."""
+def by_number(counts: tuple[int, ...] = (1, 3, 5)) -> pd.DataFrame:
+    """Time one, three and five Gaussian markers."""
     return pd.DataFrame({k: isolated(cold, "gaussian", k) for k in counts}).T.rename_axis("markers")

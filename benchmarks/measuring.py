@@ -17,11 +17,11 @@ def isolated[R](measure: Callable[..., R], *arguments: Any) -> R:
         return pool.submit(measure, *arguments).result()
 
 
-def cpu_seconds(call: Callable[[], Any]) -> float:
-    """Time a call, over all its threads."""
-    began = time.process_time()
+def seconds_of(call: Callable[[], Any]) -> float:
+    """Time a call by the clock."""
+    began = time.perf_counter()
     call()
-    return time.process_time() - began
+    return time.perf_counter() - began
 
 
 def peak_gigabytes() -> float:

@@ -93,7 +93,7 @@ def jmbayes2_to_convergence(name: str | int, most: int = 12_000) -> float:
     return np.nan
 
 
-def against_hand_written(sizes: tuple[int, ...] = (150, 500)) -> pd.DataFrame:
+def against_hand_written(sizes: tuple[int, ...] = (500,)) -> pd.DataFrame:
     """Compare the lowest bulk ESS per CPU second on simulated cohorts."""
     rows = {n: isolated(ours, n) | {"hand-written ESS/s": isolated(hand_written, n)} for n in sizes}
     table = pd.DataFrame(rows).T[["lowest ESS/s", "hand-written ESS/s"]].rename_axis("subjects")

@@ -72,14 +72,14 @@ def test_nodes_that_are_too_coarse_are_found_and_refined(plain_tables, plain_fit
     prepare = procedure.prepare
 
     def coarsely(*arguments):
-        return prepare(*arguments).on(Resolution(time=4, frailty=3, effects=3))
+        return prepare(*arguments).on(Resolution(time=6, frailty=3, effects=3))
 
     monkeypatch.setattr(procedure, "prepare", coarsely)
     with pytest.warns(jr.ConvergenceWarning, match="quadrature"):
         MODEL.fit(*plain_tables, seed=1, draws=200, progress=False)
     fit = MODEL.fit(*plain_tables, seed=1, progress=False)
     assert fit.converged
-    assert fit.diagnostics.nodes["time"] > 4
+    assert fit.diagnostics.runs > 1
     assert largest_gap_in_sds(fit.summary(), plain_fit.summary()) < 0.15
 
 

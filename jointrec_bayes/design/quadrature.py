@@ -1,7 +1,7 @@
 """How finely the integrals over time, the frailty and the random effects are taken."""
 
 import itertools
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -30,7 +30,7 @@ class Resolution:
 
     def ladder(self, axis: str) -> list["Resolution"]:
         """List the resolutions that differ from this one along one axis, coarsest first."""
-        return [Resolution(**asdict(self) | {axis: nodes}) for nodes in _LADDERS[axis]]
+        return [replace(self, **{axis: n}) for n in _LADDERS[axis]]  # type: ignore[arg-type]
 
     def finer(self, axis: str) -> "Resolution":
         """Climb two rungs of one axis's ladder, or as many as are left."""

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from jointrec_bayes.data.cohort import Cohort, Rows, Visits
@@ -28,6 +27,7 @@ from jointrec_bayes.posterior.conditioning import (
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.estimates import Estimates, Label, as_dataset, summarise, tails, tidy
 from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.posterior.threads import in_threads
 from jointrec_bayes.spec.factors import Link
 
 _DRAWS = 400
@@ -124,18 +124,23 @@ def _curves(
     scores = Scores(scores.values.swapaxes(2, 3), scores.log_ratio.swapaxes(2, 3))
     evaluate = _Starters(posterior, starters, times)
     runs = blocks(len(theta), each * size * evaluate.width)
-    totals: dict[Label, list[np.ndarray]] = {}
-    with np.errstate(all="ignore"), threadpool_limits(1):
-        for some in tqdm(runs, "population", delay=3, mininterval=0.5, leave=False):
-            latent = prior_latent(layout, theta[some], scores, size)
-            weights = latent.weights * shares
-            weights /= weights.sum(axis=(0, 2), keepdims=True)
-            for label, found in evaluate(latent).items():
-                found = np.broadcast_to(found, (*weights.shape, len(times)))
-                totals.setdefault(label, []).append(np.einsum("mdst,mds->dt", found, weights))
-        means = {label: np.concatenate(found) for label, found in totals.items()}
+
+    def average(some: slice) -> Curves:
+        latent = prior_latent(layout, theta[some], scores, size)
+        weights = latent.weights * shares
+        weights /= weights.sum(axis=(0, 2), keepdims=True)
+        shape = (*weights.shape, len(times))
+        means = {
+            label: np.einsum("mdst,mds->dt", np.broadcast_to(found, shape), weights)
+            for label, found in evaluate(latent).items()
+        }
         alive = means[None, "survival"]
         return {k: v / alive if k[1] in ("value", "rate") else v for k, v in means.items()}
+
+    pieces = list(
+        in_threads(average, tqdm(runs, "population", delay=3, mininterval=0.5, leave=False))
+    )
+    return {label: np.concatenate([each[label] for each in pieces]) for label in pieces[0]}
 
 
 class _Starters:

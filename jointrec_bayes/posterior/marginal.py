@@ -10,6 +10,7 @@ from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS
 from jointrec_bayes.errors import ConvergenceWarning, counted, listed, warn
 from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner, blocks
 from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.posterior.threads import in_threads
 
 _PROBES = 4
 _TOLERANCE, _MONTE_CARLO_TOLERANCE = 0.003, 0.02
@@ -65,8 +66,13 @@ def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray,
     cohort = posterior.cohort
     levels, errors = grade(posterior, cohort)
     values = np.empty((len(theta), len(cohort)))
-    for level, subjects in batches(levels, 256, "log likelihood"):
-        values[:, subjects] = _evaluate(posterior, cohort.select(subjects), level, theta)
+
+    def evaluate(batch: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        level, subjects = batch
+        return subjects, _evaluate(posterior, cohort.select(subjects), level, theta)
+
+    for subjects, found in in_threads(evaluate, batches(levels, 128, "log likelihood")):
+        values[:, subjects] = found
     return values, errors
 
 

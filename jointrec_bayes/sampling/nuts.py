@@ -7,6 +7,7 @@ import numba
 import numpy as np
 import nutpie
 import xarray as xr
+from joblib import cpu_count
 from numba.core.ccallback import CFunc
 from nutpie.compile_pymc import CompiledPyMCModel
 from nutpie.compiled_pyfunc import from_pyfunc
@@ -53,7 +54,7 @@ def run_nuts(target: Target, settings: Settings, seed: int) -> tuple[np.ndarray,
         draws=settings.draws,
         tune=settings.tune,
         chains=settings.chains,
-        cores=settings.cores,
+        cores=settings.cores or cpu_count(),
         target_accept=settings.target_accept,
         progress_bar=settings.progress,
         # Each step follows a standard normal's orbit exactly, and only the posterior's departure
