@@ -23,6 +23,7 @@ from jointrec_bayes.errors import (
 )
 from jointrec_bayes.forecasting import individual, population
 from jointrec_bayes.output import methods, storage, tables, text, tree
+from jointrec_bayes.output.result import Result
 from jointrec_bayes.posterior import curves, marginal, ratios
 from jointrec_bayes.posterior.estimates import Estimates, read_times
 from jointrec_bayes.posterior.state import Posterior, computable
@@ -42,7 +43,7 @@ class Fit:
     ``draws=True`` a method returns its draws instead, as an `xarray.Dataset`.
     """
 
-    def __init__(self, result: storage.Result) -> None:
+    def __init__(self, result: Result) -> None:
         self._result = result
         self._posterior = result.posterior
 

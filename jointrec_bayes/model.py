@@ -19,7 +19,7 @@ from jointrec_bayes.design.priors import set_priors
 from jointrec_bayes.errors import FormulaError, known_keywords, read_seed, require_choice
 from jointrec_bayes.fit import Fit, warn_unless_converged
 from jointrec_bayes.output import tables, text
-from jointrec_bayes.output.storage import Result, installed_versions
+from jointrec_bayes.output.result import Result, installed_versions
 from jointrec_bayes.output.tree import as_tree, own_draws
 from jointrec_bayes.posterior.state import (
     Parameters,

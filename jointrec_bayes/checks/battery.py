@@ -17,7 +17,7 @@ from jointrec_bayes.checks.score_test import ScoreTest
 from jointrec_bayes.data.groups import group_members
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.errors import counted
-from jointrec_bayes.output.storage import Result
+from jointrec_bayes.output.result import Result
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.sampling.diagnostics import MAX_R_HAT, Diagnostics
 from jointrec_bayes.spec.parts import Recurrent

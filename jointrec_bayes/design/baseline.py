@@ -79,7 +79,7 @@ def learn_baseline(process: Process, events: np.ndarray, lower: float, upper: fl
     if process.boundary_knots is not None:
         lower, upper = process.boundary_knots
     upper = upper if upper > lower else lower + 1
-    if process.baseline in ("weibull", "constant"):
+    if not process.has_knots:
         return Baseline(process.baseline, [lower, upper])
     if process.knots is None or isinstance(process.knots, int):
         default = int(np.clip(len(events) // _EVENTS_PER_KNOT, 1, _MOST_DEFAULT_KNOTS))

@@ -226,8 +226,7 @@ def draw_up(spec: Specification, learnt: Learnt, new_sites: bool = False) -> Blu
         baseline = learnt.baselines[part.name]
         levels = learnt.coding.levels[part.strata] if part.strata else [None]
         strata = tuple(_stratum(part.name, baseline, level, register) for level in levels)
-        is_smoothed = baseline.kind in ("spline", "piecewise")
-        roughness = register.add(part.name, "log_rate_sd", "scale") if is_smoothed else None
+        roughness = register.add(part.name, "log_rate_sd", "scale") if part.has_knots else None
         sites = register.sites(spec, learnt, part)
         processes.append(
             ProcessDesign(part, columns, coefficients, baseline, strata, roughness, sites)

@@ -12,14 +12,20 @@ from jointrec_bayes.ops import Array, Ops
 type Scales = Sequence[Array] | np.ndarray
 """The values of a family's own parameters, in the order of its `terms`."""
 
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
+LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
 
 class Family(ABC):
-    """A distribution for y given the linear predictor `eta`."""
+    """A distribution for y given the linear predictor `eta`.
+
+    `terms` names its own parameters. Unless `eta` is in the measurement's units, `scale` says what
+    it is, and `mean_name` what its inverse link is.
+    """
 
     terms: ClassVar[tuple[str, ...]] = ()
     wording: ClassVar[str]
+    scale: ClassVar[str | None] = None
+    mean_name: ClassVar[str | None] = None
 
     @abstractmethod
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
@@ -57,7 +63,7 @@ class Normal(Family):
     wording = "normal errors"
 
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
-        return -0.5 * ((y - eta) / scales[0]) ** 2 - xp.log(scales[0]) - _LOG_ROOT_2PI
+        return -0.5 * ((y - eta) / scales[0]) ** 2 - xp.log(scales[0]) - LOG_ROOT_2PI
 
     def log_below(self, xp: Ops, x: Array, scales: Scales) -> Array:
         """Give the log chance that e is at most x."""
@@ -68,7 +74,7 @@ class Normal(Family):
 
     def newton_below(self, x: np.ndarray, scales: Scales) -> tuple[Array, Array]:
         """Give the slope and curvature of `log_below` in x."""
-        slope = np.exp(-0.5 * x * x - _LOG_ROOT_2PI - special.log_ndtr(x))
+        slope = np.exp(-0.5 * x * x - LOG_ROOT_2PI - special.log_ndtr(x))
         return slope, np.clip(slope * (x + slope), 0, 1)
 
     def cdf(self, y: np.ndarray, eta: np.ndarray, scales: Scales) -> np.ndarray:
@@ -125,6 +131,7 @@ class Bernoulli(Family):
     """y is 1 with chance 1 / (1 + e^-eta)."""
 
     wording = "a Bernoulli distribution with a logit link"
+    scale, mean_name = "log odds", "chance"
 
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
         return y * eta - xp.softplus(eta)
@@ -149,6 +156,7 @@ class Poisson(Family):
     """y is a count with mean e^eta."""
 
     wording = "a Poisson distribution with a log link"
+    scale, mean_name = "log mean", "mean"
 
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
         return y * eta - xp.exp(eta)

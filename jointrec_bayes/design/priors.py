@@ -28,6 +28,18 @@ class PriorSet:
         """The map from parameters to the quantities that have the priors."""
         return _matrix(self.slots, len(self.slots))
 
+    def log_densities(self, draws: np.ndarray) -> np.ndarray:
+        """Give each prior's log density at draws (..., parameters), up to a constant.
+
+        A baseline's bends get 0: their prior is a layer of the model, whose own prior is that of
+        `log_rate_sd`, and power scaling should leave it alone.
+        """
+        quantities, densities = draws @ self.matrix.T, np.zeros(draws.shape)
+        for k, slot in enumerate(self.slots):
+            if slot.prior is not None:
+                densities[..., k] = slot.prior.uncut().logpdf(quantities[..., k])
+        return densities
+
     def to_plain(self) -> dict[str, Any]:
         """Give the priors as values that JSON can hold."""
         return asdict(self) | {"start": self.start.tolist()}

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jointrec_bayes.design.arrays import CohortArrays
-from jointrec_bayes.design.families import FAMILIES, Normal
+from jointrec_bayes.design.families import FAMILIES, LOG_ROOT_2PI, Normal
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.measurements import Remainder
 from jointrec_bayes.likelihood.gaussian import (
@@ -22,8 +22,6 @@ from jointrec_bayes.ops import Array, Ops, pick
 
 FEW_EFFECTS = 2
 """Up to this many random effects, a graph is fastest and smallest written entry by entry."""
-
-_LOG_ROOT_2PI = 0.5 * np.log(2 * np.pi)
 
 
 class Evidence(NamedTuple):
@@ -67,7 +65,7 @@ def evidence(xp: Ops, arrays: CohortArrays, theta: Array) -> Evidence:
         squares = pairs.reshape((*weights.shape[:-1], -1)) @ marker.rr
         sigma = pick(theta, marker.sigma)
         sharpness = 1 / (sigma * sigma)
-        constant = marker.count * (xp.log(sigma) + _LOG_ROOT_2PI)
+        constant = marker.count * (xp.log(sigma) + LOG_ROOT_2PI)
         at_zero = at_zero - 0.5 * sharpness * squares - constant
         for i, zr, zz in zip(marker.effects, marker.zr, marker.zz, strict=True):
             pull[i] = sharpness * (weights @ zr)
@@ -113,4 +111,4 @@ def exact_over_stand_in(xp: Ops, remainder: Remainder, theta: Array, eta: Array)
     else:
         exact = family.log_density(xp, remainder.y, eta, scales) + remainder.constant
     gap = (remainder.stand_in - eta) * (1 / sigma)
-    return exact + 0.5 * remainder.weight * gap * gap + (xp.log(sigma) + _LOG_ROOT_2PI)
+    return exact + 0.5 * remainder.weight * gap * gap + (xp.log(sigma) + LOG_ROOT_2PI)

@@ -7,7 +7,7 @@ import numpy as np
 from jointrec_bayes.design.bases import Spline
 from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign
 from jointrec_bayes.errors import counted
-from jointrec_bayes.output.storage import Result
+from jointrec_bayes.output.result import Result
 from jointrec_bayes.output.tables import prior_table
 from jointrec_bayes.output.text import data_facts
 from jointrec_bayes.posterior.wording import link_unit

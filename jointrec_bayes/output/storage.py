@@ -5,8 +5,7 @@ import io
 import json
 import os
 import tempfile
-from dataclasses import asdict, dataclass, fields
-from importlib.metadata import version
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from jointrec_bayes.design.blueprint import draw_up
 from jointrec_bayes.design.learning import Learnt
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.errors import DataError
+from jointrec_bayes.output.result import Result
 from jointrec_bayes.output.tree import draws_of
 from jointrec_bayes.posterior.state import Posterior, StatedEffects
 from jointrec_bayes.sampling.diagnostics import Diagnostics
@@ -26,25 +26,6 @@ from jointrec_bayes.spec.specification import Specification
 
 FORMAT_VERSION = 1
 _RECORD, _CHECKSUM, _TABLES = "jointrec_bayes", "jointrec_bayes_checksum", "jointrec_bayes_tables"
-_PACKAGES = ("jointrec-bayes", "pymc", "pytensor", "nutpie", "arviz")
-
-
-@dataclass(frozen=True)
-class Result:
-    """All that a fit holds. One at stated values has no priors and no diagnostics."""
-
-    posterior: Posterior
-    idata: xr.DataTree
-    priors: PriorSet | None
-    diagnostics: Diagnostics | None
-    versions: dict[str, str]
-    # The tables' other columns, by subject. They may be personal, so they are never saved.
-    others: pd.DataFrame | None = None
-
-
-def installed_versions() -> dict[str, str]:
-    """Name the releases that a new fit is made with."""
-    return {package: version(package) for package in _PACKAGES}
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:

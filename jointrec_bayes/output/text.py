@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.errors import counted
-from jointrec_bayes.output.storage import Result
+from jointrec_bayes.output.result import Result
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal
 from jointrec_bayes.spec.specification import Specification

@@ -33,16 +33,8 @@ def as_tree(
 
 
 def log_prior(layout: Layout, priors: PriorSet, draws: np.ndarray) -> xr.Dataset:
-    """Give each prior's log density at the draws, up to a constant.
-
-    A baseline's bends are left out: their prior is a layer of the model, whose own prior is that
-    of `log_rate_sd`, and power scaling should leave it alone.
-    """
-    quantities, densities = draws @ priors.matrix.T, np.zeros(draws.shape)
-    for k, slot in enumerate(priors.slots):
-        if slot.prior is not None:
-            densities[..., k] = slot.prior.uncut().logpdf(quantities[..., k])
-    return labelled(layout, densities)
+    """Label each prior's log density at the draws."""
+    return labelled(layout, priors.log_densities(draws))
 
 
 def draws_of(layout: Layout, tree: xr.DataTree) -> np.ndarray:

@@ -20,7 +20,6 @@ from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
 from jointrec_bayes.posterior.state import Parameters, parameter_vector, stated_terms
 from jointrec_bayes.simulation.outcomes import simulate_outcomes
 from jointrec_bayes.simulation.writing import as_tables
-from jointrec_bayes.spec.factors import Basis
 from jointrec_bayes.spec.specification import Specification
 
 
@@ -143,8 +142,7 @@ def require_knots(spec: Specification, pilot: Learnt | None) -> None:
     """Refuse a basis whose meaning would depend on data that do not exist yet."""
     advice = "or pass a pilot fit of this model as the parameters."
     for part in spec.parts:
-        bends = [link.bend for link in part.parsed.links]
-        for basis in (each for each in (*part.parsed.factors, *bends) if isinstance(each, Basis)):
+        for basis in part.parsed.bases:
             if basis.label not in pilot.bases.get(part.name, {}) if pilot else not is_stated(basis):
                 needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
                 raise FormulaError(f"To use {basis.label}, state {needed} in it, {advice}")
@@ -155,11 +153,7 @@ def require_knots(spec: Specification, pilot: Learnt | None) -> None:
                 and pilot.baselines[process.name].kind == process.baseline
             )
         else:
-            is_known = (
-                process.baseline in ("weibull", "constant")
-                or process.knots == 0
-                or isinstance(process.knots, tuple)
-            )
+            is_known = not process.learns_knots
         if not is_known:
             raise FormulaError(
                 f"To use the {process.baseline} baseline of {process.name}, list its knots=, "

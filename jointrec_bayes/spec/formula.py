@@ -7,6 +7,7 @@ from formulaic.errors import FormulaicError
 
 from jointrec_bayes.errors import FormulaError
 from jointrec_bayes.spec.factors import (
+    Basis,
     Factor,
     Link,
     PriorEvents,
@@ -50,6 +51,12 @@ class Formula:
     def links(self) -> list[Link]:
         """The factors that read a marker's trajectory."""
         return [factor for factor in self.factors if isinstance(factor, Link)]
+
+    @property
+    def bases(self) -> list[Basis]:
+        """The splines and polynomials, those of links among them."""
+        bends = [link.bend for link in self.links]
+        return [each for each in (*self.factors, *bends) if isinstance(each, Basis)]
 
     @property
     def history_cap(self) -> int:

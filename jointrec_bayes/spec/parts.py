@@ -118,7 +118,7 @@ class Process:
     name: str = "process"
 
     def __post_init__(self) -> None:
-        require_choice("baseline", self.baseline, ["spline", "weibull", "piecewise", "constant"])
+        require_choice("baseline", self.baseline, get_args(Process.__annotations__["baseline"]))
         require_text("name", self.name)
         require_text("strata", self.strata, optional=True)
         self._settle_knots()
@@ -129,7 +129,7 @@ class Process:
                 raise FormulaError(f"{product} multiplies two links. A term may hold one.")
 
     def _settle_knots(self) -> None:
-        if self.knots is not None and self.baseline not in ("spline", "piecewise"):
+        if self.knots is not None and not self.has_knots:
             raise FormulaError(f"A {self.baseline} baseline has no knots.")
         if isinstance(self.knots, Integral):
             if not 0 <= int(self.knots) <= MAX_KNOTS:
@@ -152,6 +152,16 @@ class Process:
     def surv(self) -> Surv:
         """The start, stop and status on the left-hand side."""
         return read_surv(self.parsed.response)
+
+    @property
+    def has_knots(self) -> bool:
+        """Whether the baseline has knots, and a prior that smooths it over them."""
+        return self.baseline in ("spline", "piecewise")
+
+    @property
+    def learns_knots(self) -> bool:
+        """Whether the data place the baseline's interior knots."""
+        return self.has_knots and not (isinstance(self.knots, tuple) or self.knots == 0)
 
     @property
     def on_gap_clock(self) -> bool:
