@@ -78,6 +78,16 @@ def test_a_forecast_uses_a_known_site_and_averages_over_an_unseen_one(parts, sit
     assert cases.column(table, "count").item() == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.parametrize("parts", PARTS)
+def test_scores_use_the_forecast_for_an_unseen_site(parts):
+    fit, visits = given(parts), pd.DataFrame({"id": range(10, 16), "time": 0.0, "y": 1.5})
+    events = visits[["id"]].assign(start=0.0, stop=1.0, event=[0, 1] * 3, site="new")
+    window = {"landmark": 0.5, "horizon": 0.5}
+    models = {"fit": fit, "table": fit.forecast(visits=visits, events=events, **window)}
+    differences = jr.score(models, visits, events, **window).differences
+    assert differences["mean"].to_numpy() == pytest.approx(0, abs=1e-9)
+
+
 def test_a_result_is_the_same_alone_and_in_a_batch():
     fit, events = given(PARTS[2]), EVENTS.assign(site=EVENTS.site.where(EVENTS.id == 1, "new"))
     visits = VISITS.dropna()
