@@ -46,6 +46,18 @@ def test_each_ratio_states_its_increment_unit_and_conditions(fit):
     assert table.held_fixed["slope(y)"] == "time, arm, age, value(y), frailty"
 
 
+def test_a_unit_spells_the_time_column_in_full():
+    model = jr.JointModel(
+        "y ~ since_diagnosis + (1 + since_diagnosis || id)",
+        jr.Recurrent("Surv(start, stop, event) ~ slope(y)", baseline="constant", frailty=None),
+        time="since_diagnosis",
+    )
+    marker = {term.replace("time", "since_diagnosis"): value for term, value in MARKER.items()}
+    parameters = {"y": marker, "recurrent": {"slope(y)": 0.3, "log_rate": -1}}
+    fit = model.given(VISITS.rename(columns={"time": "since_diagnosis"}), EVENTS, parameters)
+    assert set(fit.rate_ratios().unit) == {"units of y per unit of since_diagnosis"}
+
+
 def test_ratios_per_sd_of_the_latent_feature(fit):
     # Over time uniform on (0, 4): Var t = 4/3, E t = 2 and E t^2 = 16/3.
     sd = np.sqrt(0.25 * 4 / 3 + 0.64 + 2 * 2 * 0.4 * 0.8 * 0.3 + 0.09 * 16 / 3)

@@ -17,18 +17,11 @@ from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywo
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.likelihood.intensity import Linear
 from jointrec_bayes.plot import canvas
-from jointrec_bayes.plot.wording import (
-    doubts,
-    per_time,
-    spec_of,
-    time_label,
-    warning_once,
-    with_unit,
-)
+from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
 from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.subjects import find_subjects
-from jointrec_bayes.posterior.wording import link_unit
+from jointrec_bayes.posterior.wording import link_unit, per_time
 from jointrec_bayes.spec.factors import Link
 
 _TIMES, _CONTRASTS = 200, 31

@@ -16,26 +16,13 @@ from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, listing_keywords
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
-from jointrec_bayes.plot.wording import (
-    doubts,
-    per_time,
-    spec_of,
-    time_label,
-    warning_once,
-    with_unit,
-)
+from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
 from jointrec_bayes.posterior.estimates import read_times
 from jointrec_bayes.posterior.subjects import at_landmark, find_subjects
-from jointrec_bayes.spec.parts import Marker
+from jointrec_bayes.posterior.wording import per_time
 from jointrec_bayes.spec.specification import Specification
 
 _POINTS, _FORECAST_POINTS = 120, 25
-_SCALES = {
-    "bernoulli": ("chance", "log odds"),
-    "poisson": ("mean", "log mean"),
-    "negative_binomial": ("mean", "log mean"),
-}
-"""What a family's measurements scatter around, and what its trajectory is."""
 
 type Panel = tuple[float, Callable[[Axes], None]]
 """A height in inches, and what draws it."""
@@ -98,7 +85,7 @@ def patient(
         table = fit.trajectory(since_first, part=marker.name, **asked)
         design = fit._posterior.blueprint.marker(marker.name)
         panels.append((1.6, partial(_value, design, own, cut, table, prob)))
-        panels.append((1.15, partial(_slope, spec, marker, table)))
+        panels.append((1.15, partial(_slope, spec, design, table)))
     panels.append((0.45 + 0.2 * len(spec.processes), partial(_events, spec, own, cut)))
     # A Weibull rate can be infinite where its clock starts.
     later = times[times > start]
@@ -149,9 +136,9 @@ def _value(
 ) -> None:
     marker, rows = design.part, table[table["quantity"] == "value"]
     what, centre = "value", "mean"
-    if marker.family in _SCALES:
+    if design.family.mean_name:
         # Quantiles pass through the inverse link; a mean would not.
-        what, centre = _SCALES[marker.family][0], "median"
+        what, centre = design.family.mean_name, "median"
         rows = rows.assign(
             **{k: design.family.mean(rows[k].to_numpy()) for k in (centre, "lower", "upper")}
         )
@@ -175,11 +162,11 @@ def _value(
     canvas.legend(ax, entries)
 
 
-def _slope(spec: Specification, marker: Marker, table: pd.DataFrame, ax: Axes) -> None:
-    rows = table[table["quantity"] == "slope"]
+def _slope(spec: Specification, design: MarkerDesign, table: pd.DataFrame, ax: Axes) -> None:
+    marker, rows = design.part, table[table["quantity"] == "slope"]
     ax.axhline(0, color=canvas.GREY, linewidth=0.6)
     line = canvas.band(ax, rows["time"], rows, "mean")
-    scale = _SCALES[marker.family][1] if marker.family in _SCALES else marker.unit
+    scale = design.family.scale or marker.unit
     unit = "\n".join(filter(None, [scale, per_time(spec)]))
     canvas.label(ax, "", with_unit("Slope", unit, " " if scale else "\n"))
     canvas.legend(ax, {f"Latent slope\nof {marker.name}": line})

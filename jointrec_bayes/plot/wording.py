@@ -29,11 +29,6 @@ def time_label(spec: Specification) -> str:
     return with_unit("Time" if is_plain else spec.time, spec.time_unit)
 
 
-def per_time(spec: Specification) -> str:
-    """Write "per year"."""
-    return f"per {spec.time_unit.removesuffix('s') if spec.time_unit else f'unit of {spec.time}'}"
-
-
 def doubts(fits: Fit | Mapping[str, Fit]) -> str:
     """Say which fits have not converged, or have not seen the data."""
     named = {"this fit": fits} if isinstance(fits, Fit) else fits

@@ -4,31 +4,32 @@ import numpy as np
 
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Column, Piece
-from jointrec_bayes.posterior.contrasts import (
-    Change,
-    process_inputs,
-)
+from jointrec_bayes.design.families import FAMILIES
+from jointrec_bayes.posterior.contrasts import Change, process_inputs
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.factors import Category, Factor, Link, PriorEvents
 from jointrec_bayes.spec.specification import Specification
 
 
+def per_time(spec: Specification) -> str:
+    """Write "per year"."""
+    return (
+        f"per {spec.time_unit.removesuffix('s')}" if spec.time_unit else f"per unit of {spec.time}"
+    )
+
+
 def link_unit(spec: Specification, link: Link) -> str:
     """Name the units of a link's feature."""
     marker = next(marker for marker in spec.markers if marker.name == link.marker)
-    unit, time_unit = (
-        marker.unit or f"units of {marker.name}",
-        spec.time_unit or f"unit of {spec.time}",
-    )
-    scales = {"bernoulli": "log odds", "poisson": "log mean", "negative_binomial": "log mean"}
-    if marker.family in scales:
-        unit = f"units of the {scales[marker.family]} of {marker.name}"
+    unit = marker.unit or f"units of {marker.name}"
+    if scale := FAMILIES[marker.family].scale:
+        unit = f"units of the {scale} of {marker.name}"
     if link.kind == "area":
-        return f"{unit} x {time_unit}"
+        return f"{unit} x {spec.time_unit or f'unit of {spec.time}'}"
     if link.kind == "shared" and link.effect not in ("Intercept", spec.time):
         return f"{unit} per unit of {link.effect}"
     is_rate = link.kind == "slope" or link.effect == spec.time
-    return f"{unit} per {time_unit.removesuffix('s')}" if is_rate else unit
+    return f"{unit} {per_time(spec)}" if is_rate else unit
 
 
 def piece_unit(posterior: Posterior, piece: Piece) -> str:
