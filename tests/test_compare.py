@@ -96,3 +96,16 @@ def test_split_rows_are_the_same_data_but_stated_values_have_no_draws(plain_tabl
     split = pd.concat([events.assign(stop=middle, event=0), events.assign(start=middle)])
     with pytest.raises(jr.FormulaError, match="'stated' has too few posterior draws"):
         jr.compare({"stated": model_with("both").given(visits, split, plain_fit), "fit": plain_fit})
+
+
+def test_a_fit_that_models_the_visits_is_refused_for_that_reason(plain_tables):
+    constant = {"baseline": "constant", "frailty": None}
+    parts = "y ~ 1 + (1 | id)", jr.Recurrent("Surv(start, stop, event) ~ 1", **constant)
+    values = {"y": {"Intercept": 0, "sigma": 1, "sd(Intercept)": 1}, "recurrent": {"log_rate": 0}}
+    visiting = jr.JointModel(*parts, visit_process=jr.VisitProcess("~ 1", **constant))
+    fits = {
+        "without": jr.JointModel(*parts).given(*plain_tables, values),
+        "with": visiting.given(*plain_tables, values | {"visits": {"log_rate": 0}}),
+    }
+    with pytest.raises(jr.DataError, match="their modelled visits differ"):
+        jr.compare(fits)

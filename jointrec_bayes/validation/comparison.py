@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import (
     ConvergenceWarning,
     DataError,
@@ -20,7 +19,7 @@ from jointrec_bayes.errors import (
     warn,
 )
 from jointrec_bayes.fit import Fit
-from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.validation.difference import data_difference
 
 _FEWEST_DRAWS = 100
 
@@ -62,7 +61,7 @@ def compare(fits: Mapping[str, Fit], *, draws: int = 1000) -> pd.DataFrame:
         )
     (first, reference), *others = ((name, fit._posterior) for name, fit in fits.items())
     for name, posterior in others:
-        if difference := _difference(reference, posterior):
+        if difference := data_difference(reference, posterior):
             raise DataError(
                 f"{first!r} and {name!r} are fits of different data: {difference}. Their "
                 "likelihoods cannot be compared; jr.score compares forecasts on held-out subjects."
@@ -80,9 +79,8 @@ def compare(fits: Mapping[str, Fit], *, draws: int = 1000) -> pd.DataFrame:
         values = fit.log_likelihood(thin=thin).drop_vars("error").sel(id=ids.to_numpy())
         kept = fit.idata["posterior"].to_dataset().isel(draw=slice(None, None, thin))
         tree = xr.DataTree.from_dict({"posterior": kept, "log_likelihood": values.to_dataset()})
-        with warnings.catch_warnings(
-            action="ignore", category=UserWarning
-        ):  # Said below, with ids.
+        # ArviZ's warning of a high k is given below, with ids.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
             results[name] = az.loo(tree, pointwise=True)
         if (high := results[name].pareto_k.to_numpy() > results[name].good_k).any():
             warn(
@@ -127,54 +125,3 @@ def _link_ratios(fit: Fit) -> dict[str, Any]:
                 ratios = np.exp(np.quantile(posterior.flat[:, position], [0.5, 0.025, 0.975]))
                 columns |= dict(zip((name, f"{name} lower", f"{name} upper"), ratios, strict=True))
     return columns
-
-
-def _difference(first: Posterior, second: Posterior) -> str | None:
-    """Name a way in which two fits' outcomes differ. How rows are split does not count."""
-    ids, other_ids = first.cohort.ids, second.cohort.ids
-    if len(strangers := ids.symmetric_difference(other_ids, sort=False)):
-        return f"only one has the id {listed(strangers)}"
-    ours, theirs = _outcomes(first, ids), _outcomes(second, ids)
-    for kind in ("measurements", "recurrent events", "terminal events"):
-        unmatched = list(theirs[kind])
-        for outcome in ours[kind]:
-            same = [
-                k
-                for k, o in enumerate(unmatched)
-                if o.shape == outcome.shape and np.allclose(o, outcome, 1e-9, 1e-12)
-            ]
-            if not same:
-                return f"their {kind} differ"
-            del unmatched[same[0]]
-        if unmatched:
-            return f"their {kind} differ"
-    return None
-
-
-def _outcomes(posterior: Posterior, ids: pd.Index) -> dict[str, list[np.ndarray]]:
-    """Give each marker's measurements, and each process's event times and time at risk."""
-    spec, cohort = posterior.blueprint.spec, posterior.cohort
-    cohort = cohort.select(cohort.ids.get_indexer(ids))
-    visits, rows = cohort.visits, cohort.rows
-    found: dict[str, list[np.ndarray]] = {
-        "measurements": [],
-        "recurrent events": [],
-        "terminal events": [],
-    }
-    for name, values in visits.values.items():
-        table = np.stack([visits.subject, visits.time, values, visits.side(name)])[
-            :, ~np.isnan(values)
-        ]
-        found["measurements"].append(table[:, np.lexsort(table[::-1])])
-    for part in spec.processes:
-        happened, spans = rows.events[part.name], exposure(spec, cohort, part, [])
-        at_risk = np.bincount(
-            spans.subject,
-            (spans.stop - np.maximum(spans.start, cohort.entry[spans.subject])).clip(0),
-            len(cohort),
-        )
-        outcome = np.concatenate(
-            [rows.subject[happened], rows.stop[happened], cohort.entry, cohort.exit, at_risk]
-        )
-        found["recurrent events" if part in spec.recurrent else "terminal events"].append(outcome)
-    return found
