@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from jointrec_bayes.checks import discrepancies, visiting
 from jointrec_bayes.checks.conditioned import conditioned
-from jointrec_bayes.checks.findings import Finding, Findings
+from jointrec_bayes.checks.findings import LEVEL, LEVEL_OF_ALL, Finding, Findings
 from jointrec_bayes.checks.identifiability import identifiability, prior_sensitivity
 from jointrec_bayes.checks.ledgers import effects_ledger, event_ledger, marker_ledger, moving_links
 from jointrec_bayes.checks.score_test import ScoreTest
@@ -22,8 +22,6 @@ from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.sampling.diagnostics import MAX_R_HAT, Diagnostics
 from jointrec_bayes.spec.parts import Recurrent
 
-# A test is flagged below the lesser of the first level and its equal share of the second.
-LEVEL, LEVEL_OF_ALL = 0.01, 0.1
 _POINTS = 128
 _ADVICE = {
     "marker over time": "The trajectory has the wrong shape: try ns(time, 3) or hinge().",

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 COLUMNS = ["check", "part", "measure", "seen", "expected", "p", "flag", "advice"]
+# A test is flagged below the lesser of the first level and its equal share of the second.
+LEVEL, LEVEL_OF_ALL = 0.01, 0.1
 _BLUE, _VERMILION = "#0072B2", "#D55E00"
 
 
@@ -114,4 +116,5 @@ class Findings(pd.DataFrame):
             facts.append((f"{'FLAG' if row.flag else '    '} {row.check} [{row.part}]", fact))
             facts += [("", f"-> {row.advice}")] * row.flag
         note = "Each test shows its worst comparison, and p allows for that choice."
-        return [*facts, ("", f"{note} A flag needs p below 0.01, and below 0.1 / tests.")]
+        rule = f"A flag needs p below {LEVEL}, and below {LEVEL_OF_ALL} / tests."
+        return [*facts, ("", f"{note} {rule}")]

@@ -11,7 +11,6 @@ from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.segments import event_moments
 from jointrec_bayes.errors import IdentifiabilityWarning, warn
-from jointrec_bayes.output.tree import log_prior
 from jointrec_bayes.posterior.state import Posterior
 
 MAX_CORRELATION = 0.95
@@ -53,12 +52,12 @@ def prior_sensitivity(posterior: Posterior, priors: PriorSet) -> Iterator[Findin
     from arviz_stats.base import array_stats  # A second to import, which predictions do not need.
 
     layout = posterior.blueprint.layout
-    densities = log_prior(layout, priors, posterior.draws)
+    densities = priors.log_densities(posterior.flat)
     smoothing = [process.roughness for process in posterior.blueprint.processes]
     for group in layout.groups:
         found = {}
-        for j, (term, k) in enumerate(zip(group.terms, group.positions, strict=True)):
-            density = densities[group.variable].to_numpy()[..., j].ravel()
+        for term, k in zip(group.terms, group.positions, strict=True):
+            density = densities[:, k]
             if layout.parameters[k].role != "baseline" and k not in smoothing and np.ptp(density):
                 # So near a power of 1, the weights are too even to need Pareto smoothing.
                 weights = [np.exp((power - 1) * (density - density.max())) for power in _POWERS]

@@ -23,8 +23,7 @@ def waits_by_marker(cohort: Cohort, marker: str) -> Iterator[Discrepancy]:
     Waits are capped, and count only if follow-up outlasts the cap. Otherwise a marker that
     predicts death would seem to shorten them.
     """
-    visits = cohort.visits.take(~np.isnan(cohort.visits.values[marker]))
-    visits = visits.take(~visits.continues | visits.changes(visits.time))
+    visits = _one_at_each_time(cohort.visits.take(~np.isnan(cohort.visits.values[marker])))
     waits = _waits(visits)
     if np.isinf(waits).all():
         return
@@ -43,8 +42,7 @@ def waits_by_marker(cohort: Cohort, marker: str) -> Iterator[Discrepancy]:
 
 def events_at_visits(cohort: Cohort, process: Process) -> Iterator[Finding]:
     """Compare the share of events that are next to a visit with that share of the follow-up."""
-    visits, events = cohort.visits, event_moments(cohort, process)
-    visits = visits.take(~visits.continues | visits.changes(visits.time))
+    visits, events = _one_at_each_time(cohort.visits), event_moments(cohort, process)
     waits = _waits(visits)
     if np.isinf(waits).all() or not len(events):
         return
@@ -64,6 +62,10 @@ def events_at_visits(cohort: Cohort, process: Process) -> Iterator[Finding]:
     )
     measure = f"share of events within {reach:.2g} of a visit (p is for {_LEAST_EXCESS} more)"
     yield Finding("events at visits", process.name, measure, seen, expected, advice, p)
+
+
+def _one_at_each_time(visits: Visits) -> Visits:
+    return visits.take(~visits.continues | visits.changes(visits.time))
 
 
 def _waits(visits: Visits) -> np.ndarray:
