@@ -7,15 +7,10 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint
-from jointrec_bayes.posterior.averaging import stated_latent
-from jointrec_bayes.posterior.conditioning import (
-    EFFORTS,
-    Conditioner,
-    Latent,
-    Scores,
-    latent_scores,
-)
-from jointrec_bayes.posterior.marginal import batches, grade
+from jointrec_bayes.posterior.batching import batches
+from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
+from jointrec_bayes.posterior.latent import Latent, Scores, latent_scores, stated_latent
+from jointrec_bayes.posterior.marginal import grade
 from jointrec_bayes.posterior.state import Posterior
 
 _POINT_SETS = 64

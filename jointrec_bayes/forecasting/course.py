@@ -8,8 +8,8 @@ from numpy.polynomial import legendre
 from jointrec_bayes.design.segments import gauss_legendre
 from jointrec_bayes.forecasting.recursion import Recursion
 from jointrec_bayes.forecasting.window import Window
-from jointrec_bayes.posterior.conditioning import Latent
 from jointrec_bayes.posterior.estimates import Label
+from jointrec_bayes.posterior.latent import Latent
 
 _NODES = 5
 

@@ -17,17 +17,11 @@ from jointrec_bayes.forecasting.course import Course
 from jointrec_bayes.forecasting.individual import MAX_TIMES
 from jointrec_bayes.forecasting.window import Window
 from jointrec_bayes.likelihood.intensity import Linear
-from jointrec_bayes.posterior.conditioning import (
-    Latent,
-    Scores,
-    blocks,
-    latent_scores,
-    prior_latent,
-)
+from jointrec_bayes.posterior.batching import blocks, in_threads
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.estimates import Estimates, Label, as_dataset, summarise, tails, tidy
+from jointrec_bayes.posterior.latent import Latent, Scores, latent_scores, prior_latent
 from jointrec_bayes.posterior.state import Posterior
-from jointrec_bayes.posterior.threads import in_threads
 from jointrec_bayes.spec.factors import Link
 
 _DRAWS = 400

@@ -16,7 +16,7 @@ from jointrec_bayes.design.segments import Segments, gauss_legendre
 from jointrec_bayes.errors import ConvergenceWarning, warn
 from jointrec_bayes.forecasting.window import Rate, Window
 from jointrec_bayes.likelihood.intensity import Linear
-from jointrec_bayes.posterior.conditioning import Latent
+from jointrec_bayes.posterior.latent import Latent
 
 _NODES = 2
 # Halving the cells removes three quarters of the error, so a third of this change remains.

@@ -9,7 +9,7 @@ from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.design.segments import Segments, onward, smoothed
 from jointrec_bayes.likelihood.intensity import Linear
-from jointrec_bayes.posterior.conditioning import Latent
+from jointrec_bayes.posterior.latent import Latent
 
 _QUARTERS = (0.25, 0.5, 0.75)
 _NEAR_ZERO = (1 / 256, 1 / 64, 1 / 16)

@@ -7,16 +7,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.likelihood.intensity import extend
-from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.posterior.conditioning import (
-    EFFORTS,
-    Conditioner,
-    Latent,
-    blocks,
-    latent_scores,
-    prior_latent,
-)
+from jointrec_bayes.posterior.batching import batches, blocks
+from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
 from jointrec_bayes.posterior.estimates import (
     COLUMNS,
     Estimates,
@@ -27,7 +19,8 @@ from jointrec_bayes.posterior.estimates import (
     tails,
     tidy,
 )
-from jointrec_bayes.posterior.marginal import batches, grade
+from jointrec_bayes.posterior.latent import Latent, latent_scores, prior_latent, stated_latent
+from jointrec_bayes.posterior.marginal import grade
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.posterior.subjects import Subjects
 
@@ -141,18 +134,6 @@ def _latents(
             yield conditioner.latent(theta[some], scores.of_draws(some))
         else:
             yield prior_latent(layout, theta[some], scores.of_draws(some), len(cohort))
-
-
-def stated_latent(
-    posterior: Posterior, theta: np.ndarray, subjects: np.ndarray, rows: int
-) -> Latent:
-    """Give the stated effects of subjects who each have that many `rows` of them."""
-    layout, stated = posterior.blueprint.layout, posterior.effects
-    assert stated is not None
-    picks = np.searchsorted(stated.subject, subjects) + np.arange(rows)[:, None, None]
-    values, count = list(np.moveaxis(stated.values[picks], -1, 0)), len(layout.sds)
-    extended = extend(NUMPY, layout, theta)
-    return Latent(layout, extended, values[:count], values[count:], np.ones(picks.shape))
 
 
 def _by_subject(values: np.ndarray) -> np.ndarray:

@@ -7,22 +7,20 @@ the other subjects, so a result is the same alone and in a batch.
 """
 
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, stdtrit
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.arrays import CohortArrays, cohort_arrays
-from jointrec_bayes.design.layout import Layout
-from jointrec_bayes.design.quadrature import Resolution, normal_rule, quasi_random
+from jointrec_bayes.design.quadrature import Resolution, normal_rule
 from jointrec_bayes.likelihood.events import Events
-from jointrec_bayes.likelihood.frailty import FrailtyPosterior
 from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant, solve_lower
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
-from jointrec_bayes.ops import NUMPY, pick
+from jointrec_bayes.ops import NUMPY
+from jointrec_bayes.posterior.batching import blocks
+from jointrec_bayes.posterior.latent import Latent, Scores, frailty_points, latent_scores
 from jointrec_bayes.posterior.state import Posterior
 
 
@@ -42,82 +40,6 @@ EFFORTS = (
     Effort(Resolution(time=96, frailty=101, effects=23), steps=30, points=8),
 )
 _MIXTURE_POINTS = 1024
-
-
-@dataclass(frozen=True)
-class Latent:
-    """Weighted joint draws: arrays of shape (points, draws, subjects), and extended parameters."""
-
-    layout: Layout
-    theta: np.ndarray
-    effects: Vector
-    frailties: Vector
-    weights: np.ndarray
-
-    def frailty_of(self, process: int) -> np.ndarray:
-        """Give the frailty's term in one process's log intensity."""
-        for frailty, u in zip(self.layout.frailties, self.frailties, strict=True):
-            if process == frailty.process:
-                return u
-            if process in (loadings := dict(frailty.loadings)):
-                return u * pick(self.theta, loadings[process])
-        return np.zeros(1)
-
-
-@dataclass(frozen=True)
-class Scores:
-    """Standardised latent points (dimensions, points, draws, 1), frailties last.
-
-    They are mirrored quasi-random points of a heavy-tailed distribution. `log_ratio` is each
-    one's log weight towards a standard normal.
-    """
-
-    values: np.ndarray
-    log_ratio: np.ndarray
-
-    def of_draws(self, draws: slice) -> "Scores":
-        """Keep the points of some parameter draws."""
-        return Scores(self.values[:, :, draws], self.log_ratio[:, :, draws])
-
-
-@cache
-def latent_scores(effects: int, frailties: int, points: int, draws: int) -> Scores:
-    """Give each draw its own balanced set of `points` points, a power of two."""
-    if not effects + frailties:
-        return Scores(np.zeros((0, 1, draws, 1)), np.zeros((0, 1, draws, 1)))
-    half = points // 2
-    shares = quasi_random(effects + frailties, half << (draws - 1).bit_length())[:, : half * draws]
-    # Many dimensions need lighter tails each, or their weights multiply to a few points.
-    freedom = np.array([4.0 + effects] * effects + [4.0] * frailties)[:, None]
-    values = stdtrit(freedom, shares).reshape(-1, draws, half).transpose(0, 2, 1)
-    values, freedom = np.concatenate([values, -values], axis=1)[..., None], freedom[..., None, None]
-    constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - 0.5 * np.log(freedom / 2)
-    log_t = constant - (freedom + 1) / 2 * np.log1p(values**2 / freedom)
-    return Scores(values, -0.5 * values**2 - log_t)
-
-
-def prior_latent(layout: Layout, theta: np.ndarray, scores: Scores, size: int) -> Latent:
-    """Give weighted draws of b and u from their prior, for `size` subjects."""
-    count, shape = len(layout.sds), (scores.values.shape[1], len(theta), size)
-    effects = effects_from_prior(effects_root(NUMPY, layout, theta), list(scores.values[:count]))
-    log_weights, frailties = scores.log_ratio.sum(axis=0), []
-    for frailty, x in zip(layout.frailties, scores.values[count:], strict=True):
-        prior = FrailtyPosterior.before_events(NUMPY, frailty, theta)
-        u, log_ratio = _frailty_points(prior, x)
-        frailties.append(u)
-        log_weights = log_weights + log_ratio
-    effects, frailties, (weights,) = (
-        [np.broadcast_to(each, shape) for each in group]
-        for group in (effects, frailties, [np.exp(log_weights)])
-    )
-    return Latent(layout, extend(NUMPY, layout, theta), effects, frailties, weights)
-
-
-def _frailty_points(frailty: FrailtyPosterior, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Place u about its mode, and give its log integrand over the scores' normal density."""
-    mode, width = frailty.locate()
-    u = mode + width * scores
-    return u, frailty.log_kernel(u) + frailty.log_constant() + np.log(width) + 0.5 * scores**2
 
 
 @dataclass(frozen=True)
@@ -161,7 +83,7 @@ class Conditioner:
                 scores = list(points.values[:, some])
                 effects, log_mixture = self._mixed(events.theta, proposal, scores, wide[some])
                 terms = events.log_likelihood(effects) + by_marker.log_density(NUMPY, effects)
-                total = np.logaddexp(total, log_sum(terms - log_mixture + known[some]))
+                total = np.logaddexp(total, _log_sum(terms - log_mixture + known[some]))
         elif self.arrays.needs_effects:
             rule = normal_rule(len(proposal.mean), self.effort.resolution.effects)
             total = np.full((), -np.inf)
@@ -171,7 +93,7 @@ class Conditioner:
                 terms = events.log_likelihood(effects) + _log_ratio(
                     by_marker, proposal, effects, scores
                 )
-                total = np.logaddexp(total, log_sum(terms + rule.log_weights[some, None, None]))
+                total = np.logaddexp(total, _log_sum(terms + rule.log_weights[some, None, None]))
         else:
             total = events.log_likelihood([])
         if self.arrays.late_entry is not None:
@@ -199,7 +121,7 @@ class Conditioner:
         frailties, log_within = [], np.zeros(shape)
         for k, frailty in enumerate(events.frailties(tallies), start=count):
             integral = frailty.log_integral(self.arrays.frailty_rule)
-            u, log_integrand = _frailty_points(frailty, scores.values[k])
+            u, log_integrand = frailty_points(frailty, scores.values[k])
             log_within += log_integrand - integral + scores.log_ratio[k]
             log_ratio += integral
             frailties.append(np.broadcast_to(u, shape))
@@ -207,7 +129,7 @@ class Conditioner:
         # Normalising the heavy tails' known weights over so few points would bias the averages.
         known = scores.log_ratio[:count].sum(axis=0)
         log_weights = np.nan_to_num(known + log_ratio, nan=-np.inf, neginf=-np.inf)
-        log_weights += log_sum(known) - log_sum(log_weights) + log_within
+        log_weights += _log_sum(known) - _log_sum(log_weights) + log_within
         weights = np.nan_to_num(np.exp(log_weights), nan=0.0)
         return Latent(self.arrays.layout, events.theta, effects, frailties, weights)
 
@@ -253,13 +175,7 @@ def _log_ratio(before: Gaussian, proposal: Gaussian, effects: Vector, scores: Ve
     return before.log_density(NUMPY, effects) - log_proposal
 
 
-def log_sum(terms: np.ndarray) -> np.ndarray:
+def _log_sum(terms: np.ndarray) -> np.ndarray:
     """Give log sum exp along the first axis. A term that overflowed to NaN counts as zero."""
     largest = np.fmax.reduce(terms, axis=0)
     return largest + np.log(np.nansum(np.exp(terms - largest), axis=0))
-
-
-def blocks(count: int, cost_of_each: int, budget: int = 400_000) -> list[slice]:
-    """Split `count` items into runs whose arrays stay within the processor's cache."""
-    length = max(1, budget // max(1, cost_of_each))
-    return [slice(start, min(start + length, count)) for start in range(0, count, length)]

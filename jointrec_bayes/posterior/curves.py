@@ -14,7 +14,6 @@ from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.likelihood.intensity import Linear, extend
 from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.posterior.averaging import Evaluator, Weighted, report, weighted_draws
-from jointrec_bayes.posterior.conditioning import Latent
 from jointrec_bayes.posterior.estimates import (
     Estimates,
     Label,
@@ -23,6 +22,7 @@ from jointrec_bayes.posterior.estimates import (
     summarise,
     tidy,
 )
+from jointrec_bayes.posterior.latent import Latent
 from jointrec_bayes.posterior.state import Posterior, computable
 from jointrec_bayes.posterior.subjects import Subjects
 from jointrec_bayes.spec.factors import Link

@@ -1,16 +1,13 @@
 """Each subject's likelihood with the latent effects integrated out, and the effort it needs."""
 
-from collections.abc import Iterator
-
 import numpy as np
-from tqdm import tqdm
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS
 from jointrec_bayes.errors import ConvergenceWarning, counted, listed, warn
-from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner, blocks
+from jointrec_bayes.posterior.batching import batches, blocks, in_threads
+from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
 from jointrec_bayes.posterior.state import Posterior
-from jointrec_bayes.posterior.threads import in_threads
 
 _PROBES = 4
 _TOLERANCE, _MONTE_CARLO_TOLERANCE = 0.003, 0.02
@@ -47,18 +44,6 @@ def grade(posterior: Posterior, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]
             ConvergenceWarning,
         )
     return levels, errors
-
-
-def batches(levels: np.ndarray, size: int, task: str) -> Iterator[tuple[int, np.ndarray]]:
-    """Group subjects by level, a few at a time, and show progress once the work takes a while."""
-    with tqdm(
-        total=len(levels), desc=task, unit=" subjects", delay=3, mininterval=0.5, leave=False
-    ) as progress:
-        for level in np.unique(levels).tolist():
-            members = np.flatnonzero(levels == level)
-            for some in blocks(len(members), 1, size):
-                yield level, members[some]
-                progress.update(len(members[some]))
 
 
 def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,7 +16,8 @@ from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.likelihood.intensity import Linear
-from jointrec_bayes.posterior.conditioning import Latent, blocks
+from jointrec_bayes.posterior.batching import blocks
+from jointrec_bayes.posterior.latent import Latent
 
 MAX_EVENTS, MAX_EVENTS_IN_TURN = 20_000_000, 20_000
 _MARGIN = 1.15

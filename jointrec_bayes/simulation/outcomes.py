@@ -13,7 +13,7 @@ from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.posterior.conditioning import Latent
+from jointrec_bayes.posterior.latent import Latent
 from jointrec_bayes.posterior.state import computable
 from jointrec_bayes.simulation.arrivals import Arrivals
 
