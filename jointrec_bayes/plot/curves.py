@@ -19,6 +19,7 @@ from jointrec_bayes.likelihood.intensity import Linear
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
 from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
+from jointrec_bayes.posterior.contrasts import links_of
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.subjects import find_subjects
 from jointrec_bayes.posterior.wording import link_unit, per_time
@@ -136,7 +137,7 @@ def _clock_readings(fit: Fit, process: ProcessDesign) -> np.ndarray:
 
 
 def _find_link(process: ProcessDesign, written: str) -> Link:
-    links = {column.link.label: column.link for column in process.columns if column.link}
+    links = links_of(process)
     for label, link in links.items():
         if spelling(str(written)) in map(spelling, (label, (link.bend or link).label)):
             return link

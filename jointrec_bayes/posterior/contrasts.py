@@ -10,8 +10,6 @@ import numpy as np
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Column, Frame
 from jointrec_bayes.design.layout import spelling
-from jointrec_bayes.design.predictor import Grid
-from jointrec_bayes.design.segments import exposure, moments
 from jointrec_bayes.errors import DataError, FormulaError, listed
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.calculus import evaluate
@@ -26,7 +24,6 @@ from jointrec_bayes.spec.factors import (
 from jointrec_bayes.spec.syntax import Name, variables
 
 HISTORY = "prior_events"
-_PERSON_TIME_NODES = 400_000
 
 
 @dataclass(frozen=True)
@@ -45,9 +42,19 @@ def inputs_of(factor: Factor) -> list[str]:
     return [HISTORY] if isinstance(factor, PriorEvents) else columns_read(factor)
 
 
+def column_inputs(column: Column) -> list[str]:
+    """Name what a column depends on, once for each factor that reads it."""
+    return [name for piece in column.pieces for name in inputs_of(piece.factor)]
+
+
+def links_of(process: ProcessDesign) -> dict[str, Link]:
+    """Find a process's links by their labels."""
+    return {column.link.label: column.link for column in process.columns if column.link}
+
+
 def process_inputs(process: ProcessDesign) -> list[str]:
     """Name every variable of an event formula."""
-    names = [n for column in process.columns for p in column.pieces for n in inputs_of(p.factor)]
+    names = [name for column in process.columns for name in column_inputs(column)]
     return list(dict.fromkeys([*names, *variables(*process.part.parsed.offsets)]))
 
 
@@ -127,7 +134,7 @@ def log_ratio(
     frame = Frame(time, states(time)[None], states, blueprint.learnt.bases[name], states(HISTORY))
     total = np.zeros(len(posterior.flat))
     for column, position in zip(process.columns, process.coefficients, strict=True):
-        needs = [variable for piece in column.pieces for variable in inputs_of(piece.factor)]
+        needs = column_inputs(column)
         if moved & {*needs}:
             _require_known(
                 column.label,
@@ -151,48 +158,9 @@ def log_ratio(
     return total
 
 
-def person_time(posterior: Posterior, process: ProcessDesign) -> tuple[Grid, np.ndarray]:
-    """Spread nodes over the cohort's time at risk, with weights that sum to 1."""
-    blueprint, cohort = posterior.blueprint, posterior.cohort
-    spans = exposure(blueprint.spec, cohort, process.part, [])
-    if not len(spans):
-        at_entry = moments(cohort, process.part, np.arange(len(cohort)), cohort.entry)
-        return Grid.at(blueprint, cohort, at_entry), np.full((1, len(cohort)), 1 / len(cohort))
-    spans = blueprint.cut_at_knots(process, spans, degree=10)
-    times, weights = spans.nodes(int(np.clip(_PERSON_TIME_NODES // len(spans), 8, 64)), 1.0)
-    return Grid(blueprint, cohort, spans, times), weights / weights.sum()
-
-
-def is_supported(grid: Grid, process: ProcessDesign, changes: dict[str, Change]) -> bool:
-    """Tell whether some random effects make the stated changes and leave the other links alone."""
-    links = list(
-        {column.link.label: column.link for column in process.columns if column.link}.values()
-    )
-    wanted = np.array(
-        [
-            (changes[k.label].after - changes[k.label].before) / k.per if k.label in changes else 0
-            for k in links
-        ]
-    )
-    if not wanted.any():
-        return True
-    picks = np.linspace(0, grid.times.size - 1, 32).astype(int)
-    loadings = np.zeros((len(picks), len(links), len(grid.blueprint.layout.sds)))
-    for j, link in enumerate(links):
-        for monomial in grid.feature(link):
-            if monomial.effect is not None:
-                loadings[:, j, monomial.effect] += monomial.values(grid.times.shape).ravel()[picks]
-    sizes = np.maximum(np.linalg.norm(loadings, axis=2), 1e-100)
-    loadings, targets = loadings / sizes[..., None], (wanted / sizes)[..., None]
-    misses = np.linalg.norm(
-        loadings @ np.linalg.pinv(loadings, rtol=1e-10) @ targets - targets, axis=1
-    )
-    return bool(np.any(misses < 1e-7 * np.linalg.norm(targets, axis=1)))
-
-
 def _linear_in(column: Column) -> list[str]:
     """Name the variables in which a column is linear, so that an increment is enough."""
-    needs = [variable for piece in column.pieces for variable in inputs_of(piece.factor)]
+    needs = column_inputs(column)
     return [
         inputs_of(factor)[0]
         for factor in (piece.factor for piece in column.pieces)

@@ -11,20 +11,18 @@ from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.columns import Piece
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.errors import IdentifiabilityWarning, warn
-from jointrec_bayes.likelihood.gaussian import dot
-from jointrec_bayes.likelihood.intensity import extend
-from jointrec_bayes.likelihood.markers import effects_root
-from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.posterior.contrasts import (
+    HISTORY,
     Change,
+    column_inputs,
     inputs_of,
-    is_supported,
+    links_of,
     log_ratio,
-    person_time,
     read_changes,
 )
 from jointrec_bayes.posterior.estimates import COLUMNS, Estimates, as_dataset, summarise
-from jointrec_bayes.posterior.state import Posterior, computable
+from jointrec_bayes.posterior.spread import feature_quartiles, feature_sd, is_supported, person_time
+from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.posterior.wording import (
     deterioration,
     held_fixed,
@@ -73,7 +71,7 @@ def contrast(
     stated = read_changes(posterior, process, changes, at)
     logs = log_ratio(posterior, process, stated)
     moved = {name: change for name, change in stated.items() if change.before != change.after}
-    links = {column.link.label: column.link for column in process.columns if column.link}
+    links = links_of(process)
     units = {name: link_unit(spec, links[name]) if name in links else "" for name in moved}
     words = [
         f"{name} {c.after:+g} {units[name]}"
@@ -131,7 +129,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
         for v in inputs_of(p.factor)
     ]
     for column, position in zip(process.columns, process.coefficients, strict=True):
-        needs = [variable for piece in column.pieces for variable in inputs_of(piece.factor)]
+        needs = column_inputs(column)
         if {*needs} & {*curved} or needs == [spec.time]:
             continue
         logs, link, notes = posterior.flat[:, position], column.link, []
@@ -146,7 +144,7 @@ def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ra
             continue
         if not is_supported(grid, process, {link.label: Change(0.0, 1.0)}):
             notes.append(_UNSUPPORTED)
-        spread = _feature_sd(posterior, grid, weights, link)
+        spread = feature_sd(posterior, grid, weights, link)
         for quantity, size in (("rate_ratio", np.ones(1)), ("rate_ratio_per_sd", spread)):
             step = float(np.median(size)) * link.per
             direction = (
@@ -181,16 +179,16 @@ def _across_quartiles(
         if of in grid.cohort.coding.levels:
             return grid.cohort.coding.levels[of][:1] * 3
         if of in links:
-            return _feature_quartiles(posterior, grid, weights, links[of])
+            return feature_quartiles(posterior, grid, weights, links[of])
         frame = grid.blueprint.frame(process.part, grid.cohort, grid.segments, grid.times)
-        values = frame.history if of == "prior_events" else frame.lookup(of).value
+        values = frame.history if of == HISTORY else frame.lookup(of).value
         found = np.quantile(
             values + 0 * weights, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"
         )
         return [float(f"{each:.3g}") for each in found]
 
-    links = {column.link.label: column.link for column in process.columns if column.link}
-    groups = [[v for p in column.pieces for v in inputs_of(p.factor)] for column in process.columns]
+    links = links_of(process)
+    groups = [column_inputs(column) for column in process.columns]
     others = [
         other
         for other in dict.fromkeys(v for g in groups if variable in g for v in g)
@@ -227,35 +225,3 @@ def _across_quartiles(
         yield Ratio(
             name, term, "rate_ratio", log_ratio(posterior, process, stated), size, unit, held, note
         )
-
-
-def _feature_quartiles(
-    posterior: Posterior, grid: Grid, weights: np.ndarray, link: Link
-) -> list[float]:
-    """Give a feature's quartiles in the marker's units, as if it were normal over person-time."""
-    theta, fixed = (
-        np.append(posterior.typical, 1),
-        [m for m in grid.feature(link) if m.effect is None],
-    )
-    mean = sum(theta[each.left] * np.sum(weights * each.values(weights.shape)) for each in fixed)
-    spread = 0.6745 * float(np.median(_feature_sd(posterior, grid, weights, link))) * link.per
-    digits = 2 - int(np.floor(np.log10(spread or 1)))
-    return [round(float(link.ref + link.per * mean + k * spread), digits) for k in (-1, 0, 1)]
-
-
-def _feature_sd(posterior: Posterior, grid: Grid, weights: np.ndarray, link: Link) -> np.ndarray:
-    """Give each draw's sd of a link's feature, over the cohort's person-time and over b."""
-    layout, monomials = posterior.blueprint.layout, list(grid.feature(link))
-    theta = extend(NUMPY, layout, computable(posterior.blueprint, posterior.flat))
-    variance, share = np.zeros(len(theta)), weights.ravel()
-    if fixed := [each for each in monomials if each.effect is None]:
-        values = np.array([each.values(weights.shape).ravel() for each in fixed])
-        values -= (values @ share)[:, None]
-        coefficients = theta[:, [each.left for each in fixed]]
-        variance += np.sum(coefficients @ (values * share @ values.T) * coefficients, axis=1)
-    root = effects_root(NUMPY, layout, theta)
-    random = [(m.effect, m.values(weights.shape)) for m in monomials if m.effect is not None]
-    for i, first in random:
-        for j, second in random:
-            variance += np.sum(weights * first * second) * dot(root[i], root[j])[:, 0]
-    return np.sqrt(np.maximum(variance, 0))
