@@ -9,18 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
 from jointrec_bayes.fit import Fit
-from jointrec_bayes.likelihood.intensity import Linear
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
-from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
 from jointrec_bayes.posterior.contrasts import links_of
-from jointrec_bayes.posterior.curves import every_subject_at, on_times
+from jointrec_bayes.posterior.curves import features
 from jointrec_bayes.posterior.subjects import find_subjects
 from jointrec_bayes.posterior.wording import link_unit, per_time
 from jointrec_bayes.spec.factors import Link
@@ -160,19 +157,11 @@ def _feature_values(fit: Fit, link: Link) -> np.ndarray:
     # Where follow-up is brief, as on an age scale, even times alone could all miss it.
     middles = np.quantile((entry + last) / 2, np.linspace(0, 1, _RANGE_TIMES), method="nearest")
     times = np.union1d(middles, np.linspace(entry.min(), last.max(), _RANGE_TIMES))
-    posterior, who = fit._posterior, find_subjects(fit._posterior, None, None, ids)
-
-    def prepare(_: np.ndarray, some: Cohort) -> Evaluator:
-        grid = every_subject_at(posterior.blueprint, some, None, times)
-        predictor = grid.predictor(grid.feature(replace(link, ref=0.0, per=1.0, bend=None)))
-        return lambda latent: {
-            (None, link.kind): on_times(
-                Linear.of(predictor, latent.theta, grid.times), latent, len(times)
-            )
-        }
-
-    batches = weighted_draws(posterior, who, prepare, len(times), "trajectory")
-    rows = pd.DataFrame(report(batches, who, times, 0.95, draws=False))
+    who = find_subjects(fit._posterior, None, None, ids)
+    unscaled = replace(link, ref=0.0, per=1.0, bend=None)
+    rows = pd.DataFrame(
+        features(fit._posterior, who, {(None, link.kind): unscaled}, times, 0.95, draws=False)
+    )
     subject = ids.get_indexer(rows["id"])
     return rows["mean"][rows["time"].between(entry[subject], last[subject])].to_numpy()
 

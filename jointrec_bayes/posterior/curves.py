@@ -44,16 +44,27 @@ def trajectory(
     require_choice("part", part, [*names, None])
     names = [name for name in names if part in (name, None)]
     posterior.warn_past_data(times)
+    links = {
+        (name if len(names) > 1 else None, kind): Link(kind, kind, name)
+        for name in names
+        for kind in ("value", "slope")
+    }
+    return features(posterior, who, links, times, prob, draws)
+
+
+def features(
+    posterior: Posterior,
+    who: Subjects,
+    links: dict[Label, Link],
+    times: np.ndarray,
+    prob: float,
+    draws: bool,
+) -> Estimates:
+    """Summarise some features of each subject's trajectories."""
 
     def prepare(_: np.ndarray, cohort: Cohort) -> Evaluator:
         grid = every_subject_at(posterior.blueprint, cohort, None, times)
-        predictors = {
-            (name if len(names) > 1 else None, kind): grid.predictor(
-                grid.feature(Link(kind, kind, name))
-            )
-            for name in names
-            for kind in ("value", "slope")
-        }
+        predictors = {label: grid.predictor(grid.feature(link)) for label, link in links.items()}
         return lambda latent: {
             label: on_times(Linear.of(predictor, latent.theta, grid.times), latent, len(times))
             for label, predictor in predictors.items()
@@ -73,7 +84,7 @@ def intensity(
 ) -> Estimates:
     """Summarise each subject's rate if at risk, beside the exponential of its mean log."""
     blueprint, processes = posterior.blueprint, posterior.processes(part)
-    refuse_negative(times)
+    _refuse_negative(times)
     posterior.warn_past_data(times)
 
     def prepare(_: np.ndarray, cohort: Cohort) -> Evaluator:
@@ -131,7 +142,7 @@ def baseline(
 ) -> Estimates:
     """Summarise the rate where every term and the frailty are 0, at readings of its clock."""
     blueprint, processes = posterior.blueprint, posterior.processes(part)
-    refuse_negative(times)
+    _refuse_negative(times)
     refuse_too_large(len(times), len(posterior.flat))
     gaps = [process.baseline.knots[-1] for process in processes if process.part.on_gap_clock]
     posterior.warn_past_data(times, min(gaps, default=None))
@@ -173,7 +184,7 @@ def on_times(linear: Linear, latent: Latent, times: int) -> np.ndarray:
     return values.reshape(*leading, size, times)
 
 
-def refuse_negative(times: np.ndarray) -> None:
+def _refuse_negative(times: np.ndarray) -> None:
     """Refuse times before the origin, where no event process runs."""
     if times.min() < 0:
         raise DataError(
