@@ -13,6 +13,7 @@ from jointrec_bayes.data.groups import group_members, read_groups
 from jointrec_bayes.data.reading import has_ended
 from jointrec_bayes.errors import FormulaError, listing_keywords, require_choice
 from jointrec_bayes.fit import Fit
+from jointrec_bayes.forecasting.starters import start_time
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label
 from jointrec_bayes.validation.ghosh_lin import ghosh_lin
@@ -50,7 +51,7 @@ def mean_count(
     part = spec.recurrent[0].name if part is None else part
     require_choice("part", part, [each.name for each in spec.recurrent])
     groups = read_groups(cohort, fit._result.others, by)
-    first, last = 0.0 if spec.truncated else cohort.entry.min(), cohort.exit.max()
+    first, last = start_time(fit._posterior), cohort.exit.max()
     table = pd.DataFrame(fit.population(np.linspace(first, last, _TIMES), by=by, prob=prob))
     table = table[table["quantity"] == "count"]
     if "part" in table:
