@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.checks.score_test import Discrepancy
-from jointrec_bayes.data.groups import group_members
+from jointrec_bayes.data.groups import group_members, group_name
 
 _FEWEST = 5
 _MOST_EARLIER = 3
@@ -40,7 +40,7 @@ def counts_by_group(
     """Compare each group's events in all, and late, which tests a group that is in the model."""
     middle = cuts[len(cuts) // 2]
     for key, members in group_members(groups):
-        name = ", ".join(f"{column} = {level}" for column, level in zip(groups, key, strict=True))
+        name = group_name(groups, key)
         rows = ledger[ledger["subject"].isin(members)]
         yield from _count(f"events with {name}", rows, len(groups))
         late = rows[rows["time"] > middle]

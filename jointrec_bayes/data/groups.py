@@ -29,13 +29,20 @@ def constant_columns(cohort: Cohort, *tables: AnyFrame | None) -> pd.DataFrame:
     return pd.DataFrame(found, index=range(len(cohort)))
 
 
+def groupings(by: Any) -> list[Any]:
+    """List the names and Series in a `by` argument."""
+    if by is None:
+        return []
+    return list(by) if isinstance(by, list | tuple) else [by]
+
+
 def read_groups(cohort: Cohort, others: pd.DataFrame | None, by: Any) -> pd.DataFrame:
     """Give each subject's group from column names, or from a Series indexed by id.
 
     A covariate of the model is read at entry. `others` are the columns that the model does not use.
     """
     groups = {}
-    for each in [] if by is None else by if isinstance(by, list | tuple) else [by]:
+    for each in groupings(by):
         if isinstance(each, pd.Series):
             if not each.index.is_unique:
                 raise DataError("by: the Series repeats an id. Give one value for each subject.")
@@ -64,6 +71,11 @@ def group_members(groups: pd.DataFrame) -> Iterator[tuple[tuple[Any, ...], np.nd
         return
     for key, members in groups.reset_index(drop=True).groupby(list(groups)):
         yield key, members.index.to_numpy()
+
+
+def group_name(groups: pd.DataFrame, key: tuple[Any, ...]) -> str:
+    """Write "arm = B, sex = F"."""
+    return ", ".join(f"{column} = {level}" for column, level in zip(groups, key, strict=True))
 
 
 def _column(cohort: Cohort, others: pd.DataFrame | None, name: Any) -> Any:

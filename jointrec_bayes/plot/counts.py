@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from jointrec_bayes.data.groups import group_members, read_groups
+from jointrec_bayes.data.groups import group_members, group_name, read_groups
 from jointrec_bayes.data.reading import has_ended
 from jointrec_bayes.errors import FormulaError, listing_keywords, require_choice
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.forecasting.starters import start_time
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label
-from jointrec_bayes.validation.ghosh_lin import ghosh_lin
+from jointrec_bayes.validation.ghosh_lin import ghosh_lin, step_times
 
 _TIMES = 25
 _FIRST_ROW, _ROW = 40, 12
@@ -63,10 +63,9 @@ def mean_count(
     ax = canvas.panel(ax, 7, 3.8 + 0.17 * len(members))
     entries, at_risk = {}, {}
     for k, (key, subjects) in enumerate(members.items()):
-        name = ", ".join(f"{c} = {v}" for c, v in zip(groups, key, strict=True))
+        name = group_name(groups, key)
         group, rows = cohort.select(subjects), table.iloc[k * _TIMES : (k + 1) * _TIMES]
-        steps = group.rows.stop[group.rows.events[part]]
-        times = np.unique(np.r_[group.entry.min(), steps, group.exit.max(), ticks])
+        times = np.union1d(step_times(group, part), ticks)
         observed = ghosh_lin(group, part, died[subjects], times)
         ax.step(times, observed.count, where="post", linewidth=0.8, **canvas.stroke(k))
         line = canvas.band(ax, rows["time"], rows, "median", k)

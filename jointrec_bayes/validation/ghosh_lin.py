@@ -66,6 +66,12 @@ def ghosh_lin(cohort: Cohort, process: str, died: np.ndarray, times: np.ndarray)
     )
 
 
+def step_times(cohort: Cohort, process: str) -> np.ndarray:
+    """Give the times that draw the whole curve: first entry, each event and last exit."""
+    steps = cohort.rows.stop[cohort.rows.events[process]]
+    return np.unique(np.r_[cohort.entry.min(), steps, cohort.exit.max()])
+
+
 def _on_grid(rows: Rows, process: str, grid: np.ndarray) -> _Counting:
     has_event, size = rows.events[process], len(grid)
     opens, closes = (np.searchsorted(grid, t, "right") - 1 for t in (rows.start, rows.stop))

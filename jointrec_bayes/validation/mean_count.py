@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.groups import constant_columns, group_members, read_groups
+from jointrec_bayes.data.groups import constant_columns, group_members, groupings, read_groups
 from jointrec_bayes.data.reading import has_ended, read_cohort
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import FormulaError, listing_keywords
@@ -14,7 +14,7 @@ from jointrec_bayes.model import JointModel
 from jointrec_bayes.posterior.estimates import read_times, tails, tidy
 from jointrec_bayes.spec.formula import read_formula
 from jointrec_bayes.spec.specification import Specification
-from jointrec_bayes.validation.ghosh_lin import ghosh_lin
+from jointrec_bayes.validation.ghosh_lin import ghosh_lin, step_times
 from jointrec_bayes.validation.intervals import wald
 from jointrec_bayes.validation.outcomes import modelled_outcomes, stated_outcomes, with_terminal
 
@@ -71,17 +71,14 @@ def mean_count(
     spec, columns = _outcomes(formula, id, at_risk, part)
     spec = with_terminal(spec, terminal, events)
     cohort = read_cohort(spec, None, events)
-    grouping = [*columns, *([] if by is None else by if isinstance(by, list | tuple) else [by])]
+    grouping = [*columns, *groupings(by)]
     for name in (each for each in grouping if isinstance(each, str)):
         Table.of("events", events, spec.id).column(name)
     groups = read_groups(cohort, constant_columns(cohort, events), grouping)
     process, died, tables = spec.recurrent[0].name, has_ended(spec, cohort), []
     for _, members in group_members(groups):
         group = cohort.select(members)
-        steps = group.rows.stop[group.rows.events[process]]
-        at = (
-            np.unique(np.r_[group.entry.min(), steps, group.exit.max()]) if asked is None else asked
-        )
+        at = step_times(group, process) if asked is None else asked
         curve = ghosh_lin(group, process, died[members], at)
         keys = {name: groups[name].array.take(np.full(len(at), members[0])) for name in groups}
         summary = wald(curve.count, curve.error, "log", prob)
