@@ -8,14 +8,9 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.cohort import Coding
+from jointrec_bayes.data.labels import check_comparison, compared_labels, fold, refuse_arithmetic_on
 from jointrec_bayes.data.markers import has_labels
-from jointrec_bayes.data.table import (
-    Table,
-    check_comparison,
-    compared_labels,
-    fold,
-    refuse_arithmetic_on,
-)
+from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.spec.factors import Basis, level_label
 from jointrec_bayes.spec.specification import Specification

@@ -74,12 +74,7 @@ def subject_ids(events: Table, visits: Table | None) -> pd.Index:
         events.refuse(events.ids.isin(twins), events.id, fault, "Use .str.strip().")
     if visits is not None:
         remedy = "Every subject needs a row in events. Check that the ids are spelt alike."
-        if pd.api.types.is_numeric_dtype(ids) != pd.api.types.is_numeric_dtype(visits.ids):
-            remedy = (
-                f"The ids are {visits.ids.dtype} there and {ids.dtype} in events: use one type."
-            )
-        strangers = ids.get_indexer(visits.ids) < 0
-        visits.refuse(strangers, visits.id, "names a subject who is not in events", remedy)
+        visits.positions_in(ids, "events", remedy)
     return ids
 
 

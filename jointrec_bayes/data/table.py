@@ -2,8 +2,6 @@
 
 import difflib
 import re
-import unicodedata
-from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -12,10 +10,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from jointrec_bayes.data.labels import check_comparison, compared_labels, fold, refuse_arithmetic_on
 from jointrec_bayes.errors import DataError, counted, listed
 from jointrec_bayes.spec.calculus import Dual, evaluate
 from jointrec_bayes.spec.factors import level_label
-from jointrec_bayes.spec.syntax import Constant, Name, Node, Operation, children, label, variables
+from jointrec_bayes.spec.syntax import Name, Node, label, variables
 
 type AnyFrame = Any  # pandas or Polars, which is no dependency.
 
@@ -40,6 +39,8 @@ _MEANS_MISSING = {
     "#div/0!",
     "#ref!",
 }
+_CONVERT = "Convert with pd.to_numeric, or read the file with decimal=, thousands= or na_values=."
+_FILL_IN = "Fill in the values, or drop those subjects from both tables."
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,15 @@ class Table:
     def ids(self) -> pd.Index:
         """Each row's id, in a plain type."""
         return pd.Index(np.asarray(self.column(self.id))).infer_objects()
+
+    def positions_in(self, ids: pd.Index, holder: str, remedy: str) -> np.ndarray:
+        """Find each row's subject among the `ids` of the table named `holder`."""
+        own = self.ids
+        if pd.api.types.is_numeric_dtype(ids) != pd.api.types.is_numeric_dtype(own):
+            remedy = f"The ids are {own.dtype} there and {ids.dtype} in {holder}: use one type."
+        subject = ids.get_indexer(own)
+        self.refuse(subject < 0, self.id, f"names a subject who is not in {holder}", remedy)
+        return subject
 
     def column(self, name: str) -> pd.Series:
         """Find a column, or say what the table holds instead."""
@@ -222,59 +232,9 @@ class Table:
         self.fail(rows, name, fault, remedy)
 
 
-_CONVERT = "Convert with pd.to_numeric, or read the file with decimal=, thousands= or na_values=."
-_FILL_IN = "Fill in the values, or drop those subjects from both tables."
-
-
 def as_pandas(given: Any) -> Any:
     """Convert another library's table to pandas, and leave anything else as it is."""
     if isinstance(given, pd.DataFrame):  # narwhals would refuse repeated names, even unused ones.
         return given
     frame = nw.from_native(given, eager_only=True, pass_through=True)
     return frame.to_pandas() if isinstance(frame, nw.DataFrame) else given
-
-
-def fold(text: str) -> str:
-    """Reduce a label to what a reader sees in it, whatever its case and spacing."""
-    spaced = " ".join(unicodedata.normalize("NFC", text).split())
-    return "".join(filter(str.isprintable, spaced)).casefold()
-
-
-def compared_labels(node: Node) -> dict[str, list[str]]:
-    """Find the quoted labels with which an expression compares each column."""
-    if isinstance(node, Operation) and node.operator in ("==", "!=", "%in%"):
-        sides = [*node.operands, *(children(node.operands[1]) if node.operator == "%in%" else ())]
-        texts = [s.value for s in sides if isinstance(s, Constant) and isinstance(s.value, str)]
-        if texts:
-            return {variables(node)[0]: texts}
-    found: dict[str, list[str]] = {}
-    for child in children(node):
-        for name, texts in compared_labels(child).items():
-            found.setdefault(name, []).extend(texts)
-    return found
-
-
-def check_comparison(name: str, wanted: list[str], values: np.ndarray, must_occur: bool) -> None:
-    """Refuse a comparison with a label that can only be a slip."""
-    if values.dtype != object:
-        raise DataError(f"{name!r} holds numbers, so compare it with a number, not {wanted[0]!r}.")
-    found = list(pd.unique(values))
-    folded = {fold(text) for text in found}
-    for text in wanted:
-        if text not in found and (must_occur or fold(text) in folded):
-            raise DataError(f"{name!r} is never {text!r}. Its labels are {listed(found, 10)}.")
-
-
-def refuse_arithmetic_on(text_columns: Collection[str], node: Node) -> None:
-    """Refuse an expression that treats a column of labels as a number."""
-    if isinstance(node, Name) and node.name in text_columns:
-        raise DataError(
-            f"{node.name!r} holds labels, but the formula computes with it. Use it as a term of "
-            f'its own, or compare it with a quoted label, as in {node} == "yes".'
-        )
-    is_comparison = isinstance(node, Operation) and node.operator in ("==", "!=", "%in%")
-    if not (
-        is_comparison and any(isinstance(c, Name) for c in children(node)) and compared_labels(node)
-    ):
-        for child in children(node):
-            refuse_arithmetic_on(text_columns, child)

@@ -10,7 +10,7 @@ from jointrec_bayes.data.table import AnyFrame, Table
 from jointrec_bayes.errors import FormulaError, listing_keywords
 from jointrec_bayes.exports.changes import Changes, read_changes
 from jointrec_bayes.exports.clock import Clock
-from jointrec_bayes.exports.dates import read_times
+from jointrec_bayes.exports.dates import MICROSECONDS_A_DAY, read_times
 from jointrec_bayes.exports.follow_up import read_exit, read_terminal
 from jointrec_bayes.exports.repairs import Repairs
 from jointrec_bayes.exports.stays import Spells, merge_stays, read_stays
@@ -97,7 +97,7 @@ def counting_process(
     exit, ended = read_exit(ends, deaths, clock, repairs)
     owner = positions(stays, people)
     if deaths and deaths.is_dated and admitted.is_dated and not clock.whole_days:
-        days_later = (admitted.local - deaths.local[owner]) / 86_400e6
+        days_later = (admitted.local - deaths.local[owner]) / MICROSECONDS_A_DAY
         admitted.refuse(
             ~deaths.has_time_of_day[owner] & (days_later > 0) & (days_later < 1),
             "is on the day of a death that has no time of day",

@@ -25,13 +25,8 @@ def read_subjects(table: Table, repairs: Repairs) -> Table:
 
 def positions(table: Table, subjects: Table) -> np.ndarray:
     """Find each row's subject."""
-    ids, own = subjects.ids, table.ids
     remedy = "Check that the ids are spelt alike, or drop those rows."
-    if pd.api.types.is_numeric_dtype(ids) != pd.api.types.is_numeric_dtype(own):
-        remedy = f"The ids are {own.dtype} there and {ids.dtype} in subjects: use one type."
-    subject = ids.get_indexer(own)
-    table.refuse(subject < 0, table.id, "names a subject who is not in subjects", remedy)
-    return subject
+    return table.positions_in(subjects.ids, "subjects", remedy)
 
 
 def other_columns(table: Table, used: list[str | None], written: list[str]) -> pd.DataFrame:
