@@ -77,6 +77,19 @@ class Rows(Records):
     at_risk: dict[str, np.ndarray]
     covariates: dict[str, np.ndarray]
 
+    def extended(self, end: np.ndarray, at_risk: bool) -> Self:
+        """Add a row with no event from each subject's last stop to any later `end`."""
+        is_last = ~np.roll(self.continues, -1)
+        source, copy = expand(1 + (is_last & (self.stop < end[self.subject])))
+        rows, added = self.take(source), copy > 0
+        return replace(
+            rows,
+            start=np.where(added, rows.stop, rows.start),
+            stop=np.where(added, end[rows.subject], rows.stop),
+            events={name: flags & ~added for name, flags in rows.events.items()},
+            at_risk={name: np.where(added, at_risk, flags) for name, flags in rows.at_risk.items()},
+        )
+
 
 @dataclass(frozen=True)
 class Places(Records):

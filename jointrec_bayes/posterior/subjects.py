@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.cohort import Cohort, expand
+from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.reading import has_ended, read_cohort
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.posterior.state import Posterior
@@ -113,14 +113,5 @@ def _history(cohort: Cohort, landmark: np.ndarray) -> Cohort:
         stop=np.minimum(rows.stop, limit),
         events={name: flags & (rows.stop <= limit) for name, flags in rows.events.items()},
     ).take((rows.start < limit) | (rows.stop <= limit) | ~rows.continues)
-    is_last = ~np.roll(rows.continues, -1)
-    source, copy = expand(1 + (is_last & (rows.stop < landmark[rows.subject])))
-    rows, added = rows.take(source), copy > 0
-    rows = replace(
-        rows,
-        start=np.where(added, rows.stop, rows.start),
-        stop=np.where(added, landmark[rows.subject], rows.stop),
-        events={name: flags & ~added for name, flags in rows.events.items()},
-        at_risk={name: flags & ~added for name, flags in rows.at_risk.items()},
-    )
+    rows = rows.extended(landmark, at_risk=False)
     return replace(cohort, rows=rows, visits=visits.take(visits.time <= landmark[visits.subject]))

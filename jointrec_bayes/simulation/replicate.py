@@ -12,7 +12,7 @@ from jointrec_bayes.simulation.outcomes import simulate_outcomes
 from jointrec_bayes.simulation.writing import as_tables
 
 
-def replicate(posterior: Posterior, theta: np.ndarray, rng: np.random.Generator) -> Cohort:
+def _replicate(posterior: Posterior, theta: np.ndarray, rng: np.random.Generator) -> Cohort:
     """Simulate new outcomes over the follow-up that each subject would have had."""
     cohort, spec = posterior.cohort, posterior.blueprint.spec
     ended = has_ended(spec, cohort)
@@ -31,7 +31,7 @@ def replicate_tables(
 ) -> tuple[pd.DataFrame | None, pd.DataFrame]:
     """Give one replicate at one random parameter draw, as `(visits, events)`."""
     return as_tables(
-        posterior.blueprint.spec, replicate(posterior, rng.choice(posterior.flat), rng)
+        posterior.blueprint.spec, _replicate(posterior, rng.choice(posterior.flat), rng)
     )
 
 
@@ -47,17 +47,8 @@ def _censoring(duration: np.ndarray, ended: np.ndarray, rng: np.random.Generator
 
 def _longer_rows(cohort: Cohort, end: np.ndarray) -> Rows:
     """Clear the events, and add an at-risk row from each death to its censoring time."""
-    copies = np.ones(len(cohort.rows), int)
-    copies[cohort.last_row] += end > cohort.exit
-    source, copy = expand(copies)
-    rows, added = cohort.rows.take(source), copy > 0
-    return replace(
-        rows,
-        start=np.where(added, rows.stop, rows.start),
-        stop=np.where(added, end[rows.subject], rows.stop),
-        events={name: np.zeros(len(rows), bool) for name in rows.events},
-        at_risk={name: flags | added for name, flags in rows.at_risk.items()},
-    )
+    rows = cohort.rows.extended(end, at_risk=True)
+    return replace(rows, events={name: np.zeros(len(rows), bool) for name in rows.events})
 
 
 def _more_visits(cohort: Cohort, end: np.ndarray) -> Visits:

@@ -12,7 +12,7 @@ from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.validation.outcomes import opens_span
 
 # A landmark plus a horizon can miss the same time in a table by this share.
-ROUNDING = 1e-12
+_ROUNDING = 1e-12
 
 
 class Observed:
@@ -50,7 +50,7 @@ class FollowUp:
 
 def follow(spec: Specification, cohort: Cohort, landmark: float, horizon: float) -> FollowUp:
     """Follow those at risk just after a landmark through (landmark, landmark + horizon]."""
-    early, late = ((landmark + horizon) * (1 + sign * ROUNDING) for sign in (-1, 1))
+    early, late = ((landmark + horizon) * (1 + sign * _ROUNDING) for sign in (-1, 1))
     ended, gone = has_ended(spec, cohort), cohort.exit <= landmark
     followed = (cohort.entry <= landmark) & ~gone
     process = spec.processes[0].name
