@@ -95,6 +95,7 @@ class StartersCourse:
             self.rates[process.part.name] = grid.predictor(grid.log_intensity(process))
 
     def __call__(self, latent: Latent) -> dict[Label, np.ndarray]:
+        """Give each quantity as (points, draws, subjects, times)."""
         course, count = self.course(latent), self.count
         alive, names_parts = course[None, "survival"][..., :count], self.course.names_parts
 
