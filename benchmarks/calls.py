@@ -2,7 +2,6 @@
 
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,9 +39,8 @@ def public_calls(
 
 def time_calls(subjects: int, name: str | None = None) -> dict[str, float]:
     """Time a warm fit, and then each call once."""
-    make = case if name is None else partial(varied, name)
-    model, visits, events = make(subjects)
-    model.pymc(*make(200)[1:])  # Compiles, or loads what is compiled.
+    model, visits, events = case(subjects) if name is None else varied(name, subjects)
+    model.pymc(visits, events)  # Compiles, or loads what is compiled.
     fits = []
     seconds = {
         "fit, warm": seconds_of(

@@ -69,7 +69,7 @@ def jmbayes2(name: str | int, iterations: int) -> tuple[pd.DataFrame, float, flo
 
 def jmbayes2_mixing(draws: pd.DataFrame) -> pd.DataFrame:
     """Give each parameter's ESS and R-hat, computed as ours are."""
-    chains = draws.to_numpy().reshape(*draws.index.levshape, -1)
+    chains = draws.to_numpy().reshape(*draws.index.remove_unused_levels().levshape, -1)
     return mixing(chains).set_axis(draws.columns)
 
 
@@ -83,7 +83,8 @@ def jmbayes2_speed(name: str | int) -> dict[str, float]:
 def jmbayes2_to_convergence(name: str | int, most: int = 12_000) -> float:
     """Give the CPU seconds of the shortest JMbayes2 process that passes our R-hat and ESS checks.
 
-    One long run is cut in steps of 500 draws, and charged for its iterations up to the cut.
+    One long run is cut in steps of 500 draws, and the whole process's time is cut in proportion.
+    That spares JMbayes2 part of its start-up.
     """
     draws, _, whole = jmbayes2(name, BURN_IN + most)
     for kept in range(500, most + 1, 500):

@@ -36,6 +36,12 @@ def test_one_or_two_measurements_and_none_for_a_third():
     recovers(visits, events, truth)
 
 
+def test_two_visits_and_slopes_that_barely_differ():
+    truth = Truth(sd_slope=0.05, frailty_sd=0.1)
+    with pytest.warns(jr.IdentifiabilityWarning, match=r"slope\(y\)"):
+        recovers(*simulate(truth, 150, seed=4, visit_times=[0, 2]), truth)
+
+
 def test_a_large_frailty():
     truth = Truth(frailty_sd=1.5, rate=0.12)
     recovers(*simulate(truth, 300, seed=3), truth)

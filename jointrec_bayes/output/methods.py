@@ -134,7 +134,7 @@ def _sampling(result: Result) -> Iterator[str]:
     else:
         yield f"We took {size} ({versions}) [describe the sampler, and any change to the model]."
     if "time" in report.nodes:
-        rules = [f"{report.nodes['time']}-point Gauss-Legendre quadrature over each time segment"]
+        rules = [f"{report.nodes['time']}-point quadrature over each time segment"]
         if "frailty" in report.nodes:
             rules.append(
                 f"{report.nodes['frailty']}-point adaptive Gauss-Hermite quadrature over frailties"

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 from joblib import cpu_count
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 from tqdm import tqdm
 
 # Each thread holds arrays of its own, and they all share the memory's bandwidth.
@@ -36,7 +36,9 @@ def in_threads[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 
     NumPy releases the interpreter's lock, so threads are enough.
     """
-    threads, quietly = min(cpu_count(), _MOST_THREADS), np.errstate(all="ignore")(work)
+    # A limit on BLAS's threads, such as a pool sets in its workers, is meant for these too.
+    limits = [library["num_threads"] for library in threadpool_info()]
+    threads, quietly = min(cpu_count(), _MOST_THREADS, *limits), np.errstate(all="ignore")(work)
     with ThreadPoolExecutor(threads) as pool, threadpool_limits(1):
         running: deque[Future[R]] = deque()
         for item in items:

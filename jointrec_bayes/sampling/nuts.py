@@ -20,6 +20,8 @@ from jointrec_bayes.sampling.density import bind
 _MOST_DOUBLINGS = 8
 # Three such steps make half an orbit. One step of half an orbit would only mirror the last draw.
 _LONGEST_STEP = 1.1
+# With so few, leapfrog steps are long too, and they diverge less where the data are weak.
+_FEW_SCORES = 200
 _STATISTICS = [
     "diverging",
     "energy",
@@ -59,7 +61,7 @@ def run_nuts(target: Target, settings: Settings, seed: int) -> tuple[np.ndarray,
         progress_bar=settings.progress,
         # Each step follows a standard normal's orbit exactly, and only the posterior's departure
         # from it limits the step size. Leapfrog steps shrink as subjects' scores are added.
-        exact_normal_trajectory=bool(target.latent),
+        exact_normal_trajectory=target.latent * target.subjects > _FEW_SCORES,
         max_step_size=_LONGEST_STEP,
         maxdepth=_MOST_DOUBLINGS,
         seed=seed,

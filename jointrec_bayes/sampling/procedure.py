@@ -92,6 +92,10 @@ def _linked_events(blueprint: Blueprint, cohort: Cohort | None) -> float:
     return sum(cohort.count(p.name).mean() for p in blueprint.spec.processes if p.parsed.links)
 
 
+def _has_spline(blueprint: Blueprint) -> bool:
+    return any(process.baseline.kind == "spline" for process in blueprint.processes)
+
+
 def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prepared:
     """Tune the coordinates and choose the nodes, at the two-stage estimate."""
     layout = blueprint.layout
@@ -108,9 +112,9 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
     target = tuned(target)
     plausible = np.random.default_rng(0).normal(size=(PROBES, len(layout)))
     # Fewer nodes than a spline has coefficients pass the pilot's probes, and then fail the run's.
-    is_spline = any(process.baseline.kind == "spline" for process in blueprint.processes)
-    fewest = replace(_FEWEST, time=8) if is_spline else _FEWEST
-    resolution = ErrorGauge(target, lay_out, plausible).coarsest(fewest, _TOLERANCE)
+    fewest = replace(_FEWEST, time=8) if _has_spline(blueprint) else _FEWEST
+    gauge = ErrorGauge(target, lay_out, plausible, _has_spline(blueprint))
+    resolution = gauge.coarsest(fewest, _TOLERANCE)
     return Prepared(target, _PILOT, lay_out).on(resolution)
 
 
@@ -134,7 +138,9 @@ def sample(
             positions, statistics = run_nuts(target, settings, int(run_seed))
             draws = target.coordinates.map(NUMPY, positions).theta
             positions = positions.reshape(-1, draws.shape[-1])
-            gauge = prepared.lay_out and ErrorGauge(target, prepared.lay_out, positions)
+            gauge = prepared.lay_out and ErrorGauge(
+                target, prepared.lay_out, positions, _has_spline(blueprint)
+            )
             axes = gauge.axes if gauge else []
             report = Diagnostics(
                 *worst_mixing(blueprint.layout, draws),
@@ -162,9 +168,9 @@ def sample(
                     target = replace(target, event_aware=True)
                 prepared = replace(prepared, target=retuned(target, positions))
                 settings = _mended(settings, report)
-                if report.divergences:
+                if report.quadrature_shifts.get("frailty", 0) > (1 - settings.target_accept) / 10:
                     # No gradient passes through the placing of a frailty's nodes. The energy error
-                    # that this leaves is one that no step size cures, and it must shrink too.
+                    # that this leaves is one that no step size cures, so it must suit the target.
                     prepared = prepared.on(prepared.resolution.finer("frailty"))
             if settings.progress:
                 print(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,8 +23,10 @@ class ErrorGauge:
     measure is its sd, which bounds the shift of any posterior mean in posterior sds.
     """
 
-    def __init__(self, target: Target, lay_out: Layer, positions: np.ndarray) -> None:
-        self.target, self.lay_out = target, lay_out
+    def __init__(
+        self, target: Target, lay_out: Layer, positions: np.ndarray, may_stagger: bool
+    ) -> None:
+        self.target, self.lay_out, self.may_stagger = target, lay_out, may_stagger
         scores = np.random.default_rng(0).normal(size=target.size - positions.shape[1])
         picks = np.linspace(0, len(positions) - 1, min(PROBES, len(positions))).astype(int)
         self.points = [np.concatenate([position, scores]) for position in positions[picks]]
@@ -56,9 +59,12 @@ class ErrorGauge:
         chosen = floor
         for axis in self.axes:
             rungs = [r for r in chosen.ladder(axis) if asdict(r)[axis] >= asdict(floor)[axis]]
-            if axis == "time":
+            if axis == "time" and self.may_stagger:
                 rungs = [replace(r, staggered=each) for r in rungs for each in (False, True)]
-            chosen = next((r for r in rungs if self.error(r, axis) < tolerance), rungs[-1])
+            error = partial(self.error, axis=axis)
+            chosen = next((r for r in rungs if error(r) < tolerance), None) or min(
+                rungs[-2:], key=error
+            )
         return chosen
 
     def _densities(self, resolution: Resolution) -> np.ndarray:
