@@ -394,9 +394,8 @@ class Fit:
         """
         if self._result.priors is None:
             raise FormulaError("This fit was not sampled from its priors, so it has none.")
-        densities = tree.log_prior(
-            self._posterior.blueprint.layout, self._result.priors, self._posterior.draws
-        )
+        values = self._result.priors.log_densities(self._posterior.draws)
+        densities = tree.labelled(self._posterior.blueprint.layout, values)
         self.idata["log_prior"] = densities
         return densities
 
@@ -473,10 +472,10 @@ class Fit:
         self, visits: Any, events: Any, landmark: Any, ids: Any, *, to_forecast: bool = False
     ) -> tuple[Posterior, Subjects]:
         """Find who is asked about, and the posterior for them. A forecast always has a landmark."""
-        who = find_subjects(self._posterior, visits, events, ids)
+        posterior, who = find_subjects(self._posterior, visits, events, ids)
         if to_forecast or landmark is not None:
             who = at_landmark(self._posterior.blueprint.spec, who, landmark)
-        return self._posterior.for_subjects(who.fitted is None), who
+        return posterior, who
 
     @cached_property
     def _mixing(self) -> pd.DataFrame:

@@ -21,13 +21,8 @@ from jointrec_bayes.fit import Fit, warn_unless_converged
 from jointrec_bayes.output import tables, text
 from jointrec_bayes.output.result import Result, installed_versions
 from jointrec_bayes.output.tree import as_tree, own_draws
-from jointrec_bayes.posterior.state import (
-    Parameters,
-    Posterior,
-    parameter_vector,
-    read_effects,
-    stated_terms,
-)
+from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.posterior.stated import Parameters, parameter_vector, read_effects, stated_terms
 from jointrec_bayes.sampling.diagnostics import Diagnostics, worst_mixing
 from jointrec_bayes.simulation.planned import Plan, require_knots, simulate_study
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess

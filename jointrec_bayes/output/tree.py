@@ -6,7 +6,6 @@ import xarray as xr
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.layout import Layout
-from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.errors import DataError, listed
 
 
@@ -30,11 +29,6 @@ def as_tree(
     groups |= {"prior": groups["posterior"]} if prior_only else {}
     groups |= {} if statistics is None else {"sample_stats": statistics}
     return xr.DataTree.from_dict(groups)
-
-
-def log_prior(layout: Layout, priors: PriorSet, draws: np.ndarray) -> xr.Dataset:
-    """Label each prior's log density at the draws."""
-    return labelled(layout, priors.log_densities(draws))
 
 
 def draws_of(layout: Layout, tree: xr.DataTree) -> np.ndarray:

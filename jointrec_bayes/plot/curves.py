@@ -157,7 +157,7 @@ def _feature_values(fit: Fit, link: Link) -> np.ndarray:
     # Where follow-up is brief, as on an age scale, even times alone could all miss it.
     middles = np.quantile((entry + last) / 2, np.linspace(0, 1, _RANGE_TIMES), method="nearest")
     times = np.union1d(middles, np.linspace(entry.min(), last.max(), _RANGE_TIMES))
-    who = find_subjects(fit._posterior, None, None, ids)
+    _, who = find_subjects(fit._posterior, None, None, ids)
     unscaled = replace(link, ref=0.0, per=1.0, bend=None)
     rows = pd.DataFrame(
         features(fit._posterior, who, {(None, link.kind): unscaled}, times, 0.95, draws=False)

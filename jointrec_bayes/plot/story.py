@@ -65,7 +65,7 @@ def patient(
     spec = spec_of(fit)
     if id is None or pd.api.types.is_list_like(id):
         raise DataError("patient draws one subject. Give one id.")
-    who = find_subjects(fit._posterior, visits, events, id)
+    _, who = find_subjects(fit._posterior, visits, events, id)
     own, cut = who.cohort, np.inf
     start, end = own.entry[0], own.visits.time.max(initial=own.exit[0])
     asked = {"visits": visits, "events": events, "ids": id, "prob": prob}

@@ -31,8 +31,10 @@ class Subjects:
         return Subjects(self.cohort.select(positions), fitted)
 
 
-def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> Subjects:
-    """Take the fitted subjects, or read new ones; and keep only `ids`, if they are given."""
+def find_subjects(
+    posterior: Posterior, visits: Any, events: Any, ids: Any
+) -> tuple[Posterior, Subjects]:
+    """Take the fitted subjects or new ones, only `ids` if given, with the posterior for them."""
     blueprint = posterior.blueprint
     if events is not None:
         who = Subjects(
@@ -42,6 +44,7 @@ def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> S
         for note in who.cohort.notes:
             if "missing" in note:
                 warn(f"visits: {note}.", DataWarning)
+        posterior = posterior.with_new_sites()
     elif visits is None:
         who = Subjects(posterior.cohort, np.arange(len(posterior.cohort)))
     else:
@@ -49,8 +52,10 @@ def find_subjects(posterior: Posterior, visits: Any, events: Any, ids: Any) -> S
             "New subjects need events= as well as visits=. A subject with no follow-up so far is "
             "one row whose start equals its stop."
         )
-    if ids is None:
-        return who
+    return posterior, who if ids is None else _named(who, ids)
+
+
+def _named(who: Subjects, ids: Any) -> Subjects:
     wanted = pd.Index(ids if pd.api.types.is_list_like(ids) else [ids]).unique()
     positions = who.cohort.ids.get_indexer(wanted)
     if not len(wanted):

@@ -17,7 +17,7 @@ from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
 from jointrec_bayes.errors import DataError, FormulaError, require_count
 from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
-from jointrec_bayes.posterior.state import Parameters, parameter_vector, stated_terms
+from jointrec_bayes.posterior.stated import Parameters, parameter_vector, stated_terms
 from jointrec_bayes.simulation.outcomes import simulate_outcomes
 from jointrec_bayes.simulation.writing import as_tables
 from jointrec_bayes.spec.specification import Specification

@@ -28,8 +28,7 @@ class FitPredictions:
         if not spec.markers and all(column in events for column in spec.covariates()):
             visits = None
         self._name, self._part = name, part
-        self._posterior = posterior.for_subjects(are_new=True)
-        self._who = find_subjects(posterior, visits, events, None)
+        self._posterior, self._who = find_subjects(posterior, visits, events, None)
         ids = self._who.cohort.ids
         if (seen := were_fitted(posterior.cohort, self._who.cohort)).any():
             warn(
