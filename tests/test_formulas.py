@@ -160,6 +160,11 @@ def test_a_misspelt_keyword_raises():
         joint(basline="weibull")
 
 
+def test_nested_powers_are_refused_without_counting_their_terms():
+    with pytest.raises(jr.FormulaError, match="at most 256 terms"):
+        joint("(" * 12 + "age" + " + arm)^8" * 12)
+
+
 def test_a_formula_never_runs_code(tmp_path):
     code = f"open('{tmp_path.as_posix()}/ran', 'w')"
     for right in (code, f"I({code})", f"{{{code}}}", f"ns(age, df={code})", "age.sum()"):

@@ -9,6 +9,7 @@ import xarray as xr
 from small_study import joint, some_parameters, stated_fit, study
 
 import jointrec_bayes as jr
+from jointrec_bayes.output import storage
 
 VISITS, EVENTS = study(6)
 
@@ -130,8 +131,22 @@ def test_an_altered_file_is_refused(path, name):
         jr.load(path)
 
 
+def test_other_readers_open_a_saved_fit(fit, path):
+    with xr.open_datatree(path, engine="h5netcdf") as tree:
+        assert tree["posterior"].to_dataset().equals(fit.idata["posterior"].to_dataset())
+
+
+def test_an_altered_file_of_format_1_is_refused(path):
+    path.write_bytes((Path(__file__).parent / "saved" / "format_1.nc").read_bytes())
+    with h5py.File(path, "r+") as file:
+        file["posterior/recurrent"][0, 0, 0] += 1
+    with pytest.raises(jr.DataError, match="checksum"):
+        jr.load(path)
+
+
 def test_a_newer_file_asks_for_an_upgrade(path):
     with h5py.File(path, "r+") as file:
         file.attrs["jointrec_bayes"] = json.dumps({"format_version": 99})
+    storage.seal(path)
     with pytest.raises(jr.DataError, match=r"newer release.*Upgrade"):
         jr.load(path)

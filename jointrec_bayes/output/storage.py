@@ -24,8 +24,11 @@ from jointrec_bayes.posterior.state import Posterior, StatedEffects
 from jointrec_bayes.sampling.diagnostics import Diagnostics
 from jointrec_bayes.spec.specification import Specification
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _RECORD, _CHECKSUM, _TABLES = "jointrec_bayes", "jointrec_bayes_checksum", "jointrec_bayes_tables"
+# HDF5 can loop for ever on a damaged file, so a checksum follows it, where it is read first.
+_SEAL, _DIGEST_BYTES = b"jointrec_bayes sha256", 32
+_MOST_COMPRESSION = 1000
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
@@ -53,27 +56,39 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
     tree = result.idata.copy()
     tree[_TABLES] = xr.Dataset({name: (f"{name}_byte", data) for name, data in tables.items()})
     tree.attrs = tree.attrs | {_RECORD: json.dumps(record)}
-    tree.attrs[_CHECKSUM] = _checksum(tree)
     target = Path(path).expanduser().resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         tree.to_netcdf(Path(folder) / "fit.nc", engine="h5netcdf")
+        seal(Path(folder) / "fit.nc")
         (Path(folder) / "fit.nc").replace(target)
+
+
+def seal(path: Path) -> None:
+    """End a file with the checksum of its bytes. Readers of netCDF ignore what follows its end."""
+    with path.open("r+b") as file:
+        file.write(_SEAL + hashlib.file_digest(file, "sha256").digest())
 
 
 def load(path: str | os.PathLike[str]) -> Result:
     """Read a fit, refusing a file that is damaged, altered, or from a newer release."""
     content = Path(path).expanduser().read_bytes()
+    is_sealed = content.endswith(_SEAL, 0, -_DIGEST_BYTES)
     try:
-        with xr.open_datatree(io.BytesIO(content), engine="h5netcdf") as opened:
+        body = memoryview(content)[: -len(_SEAL) - _DIGEST_BYTES]
+        _require_intact(not is_sealed or content.endswith(hashlib.sha256(body).digest()))
+        options: dict[str, Any] = {"engine": "h5netcdf", "create_default_indexes": False}
+        with xr.open_datatree(io.BytesIO(content), **options) as opened:
             record = json.loads(opened.attrs[_RECORD])
             if record["format_version"] > FORMAT_VERSION:
                 raise DataError(
                     f"{path} was saved in format {record['format_version']} by a newer release; "
                     f"this one reads up to format {FORMAT_VERSION}. Upgrade jointrec_bayes."
                 )
-            tree = opened.load()
-        if _checksum(tree) != tree.attrs[_CHECKSUM]:
-            raise ValueError("its contents do not match its checksum")
+            _require_intact(is_sealed or record["format_version"] == 1)
+            if opened.nbytes > _MOST_COMPRESSION * len(content):
+                raise ValueError("it declares more values than it can hold")
+        tree = xr.load_datatree(io.BytesIO(content), engine="h5netcdf")
+        _require_intact(is_sealed or _checksum_of_format_1(tree) == tree.attrs[_CHECKSUM])
         return _rebuild(tree, record)
     except DataError:
         raise
@@ -81,6 +96,11 @@ def load(path: str | os.PathLike[str]) -> Result:
         raise DataError(
             f"{path} is damaged, or is not a fit saved by jointrec_bayes ({error})."
         ) from error
+
+
+def _require_intact(is_intact: bool) -> None:
+    if not is_intact:
+        raise ValueError("its contents do not match its checksum")
 
 
 def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
@@ -113,7 +133,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
     )
 
 
-def _checksum(tree: xr.DataTree) -> str:
+def _checksum_of_format_1(tree: xr.DataTree) -> str:
     digest = hashlib.sha256(tree.attrs[_RECORD].encode())
     for _, labels in sorted(tree["posterior"].coords.items()):
         digest.update(json.dumps(labels.values.tolist()).encode())

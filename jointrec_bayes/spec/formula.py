@@ -156,7 +156,9 @@ def _placeholders(node: Node, factors: dict[str, Factor]) -> tuple[str, int]:
         case Operation("^" | "**", (base, Constant(float(power)))) if power in range(1, 10**6):
             text, size = _placeholders(base, factors)
             if size > 1:
-                return f"{text}**{power:.0f}", size ** int(min(power, MAX_TERMS))
+                return f"{text}**{power:.0f}", min(
+                    size ** int(min(power, MAX_TERMS)), MAX_TERMS + 1
+                )
         case Operation("+" | "-" | "*" | ":" | "/" as symbol, (left, right)):
             if symbol in "*:/" and any(isinstance(each, Constant) for each in (left, right)):
                 raise FormulaError(f"In a formula, arithmetic goes inside I(): write I({node}).")
