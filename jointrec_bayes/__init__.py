@@ -16,6 +16,8 @@ from jointrec_bayes.exports.events import counting_process
 from jointrec_bayes.exports.results import measurements
 from jointrec_bayes.fit import Fit, load
 from jointrec_bayes.model import JointModel
+from jointrec_bayes.planning.characteristics import Study
+from jointrec_bayes.planning.running import study
 from jointrec_bayes.spec.parts import Marker, Recurrent, Terminal, VisitProcess
 from jointrec_bayes.spec.prior import Prior
 from jointrec_bayes.validation.comparison import compare
@@ -36,6 +38,7 @@ __all__ = [
     "Prior",
     "Recurrent",
     "Scores",
+    "Study",
     "Terminal",
     "VisitProcess",
     "compare",
@@ -46,6 +49,7 @@ __all__ = [
     "measurements",
     "plot",
     "score",
+    "study",
 ]
 
 if TYPE_CHECKING:

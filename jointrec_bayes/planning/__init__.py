@@ -1,0 +1,1 @@
+"""Simulation studies: simulate, fit and summarise, over replicates and scenarios."""
