@@ -2,9 +2,8 @@
 
 import argparse
 
-import pandas as pd
-
 from benchmarks import calls, detection, exports, markers, registry, sampling, start_up
+from benchmarks.tables import markdown
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
@@ -21,15 +20,6 @@ TABLES = {
     "start-up": start_up.whole_processes,
     "detection": detection.rates,
 }
-
-
-def markdown(table: pd.DataFrame) -> str:
-    """Lay a table out, with three significant digits."""
-    cells = table.map(
-        lambda x: f"{float(f'{x:.3g}'):,g}" if isinstance(x, float) else x
-    ).reset_index()
-    rows = [cells.columns, ["---"] * cells.shape[1], *cells.to_numpy()]
-    return "\n".join(f"| {' | '.join(map(str, row))} |" for row in rows)
 
 
 if __name__ == "__main__":

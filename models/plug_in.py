@@ -9,19 +9,22 @@ from jointrec_bayes.example import TRUTH
 STEP = 0.5
 LINKS = ["value(y)", "slope(y)"]
 
+generator = jr.JointModel(
+    "y ~ time * trt + (1 + time | id)",
+    jr.Recurrent("Surv(start, stop, event) ~ trt + age + value(y) + slope(y)", baseline="weibull"),
+)
+
+
+def people(subjects: int, rng: np.random.Generator) -> pd.DataFrame:
+    """Draw the example trial's covariates."""
+    return pd.DataFrame({"trt": np.arange(subjects) % 2, "age": rng.normal(size=subjects)})
+
 
 def cohort(subjects: int, seed: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """Simulate `(visits, events, true effects)` for three years of the example trial."""
-    model = jr.JointModel(
-        "y ~ time * trt + (1 + time | id)",
-        jr.Recurrent(
-            "Surv(start, stop, event) ~ trt + age + value(y) + slope(y)", baseline="weibull"
-        ),
-    )
-    age = np.random.default_rng(seed).normal(size=subjects)
-    people = pd.DataFrame({"trt": np.arange(subjects) % 2, "age": age})
-    return model.simulate(
-        TRUTH, people, visit_times=np.arange(0, 3, STEP), follow_up=3, seed=seed, latent=True
+    table, schedule = people(subjects, np.random.default_rng(seed)), np.arange(0, 3, STEP)
+    return generator.simulate(
+        TRUTH, table, visit_times=schedule, follow_up=3, seed=seed, latent=True
     )
 
 
@@ -45,6 +48,25 @@ def own_line(table: pd.DataFrame) -> pd.DataFrame:
     slope = (centred * table.y).groupby(table.id).sum() / (centred**2).groupby(table.id).sum()
     slope = table.id.map(slope)
     return table.assign(value=means.y + slope * (table.middle - means.time), slope=slope)
+
+
+def mixed_model_line(table: pd.DataFrame) -> pd.DataFrame:
+    """Read them from a mixed model of the marker alone, whose REML fit here has a closed form.
+
+    Everyone has the same visits, so each subject's own line is shrunk towards the arm's.
+    """
+    wide = table.pivot(index=["id", "trt"], columns="time", values="y")
+    z = np.vander(wide.columns, 2, increasing=True)
+    lines, squares, *_ = np.linalg.lstsq(z, wide.T)
+    noise = squares.mean() / (len(z) - 2) * np.linalg.inv(z.T @ z)
+    own = pd.DataFrame(lines.T, wide.index)
+    apart = own - own.groupby("trt").transform("mean")
+    spread = (apart.T @ apart).to_numpy() / (len(own) - 2)
+    start, slope = (
+        table.id.map(each.droplevel("trt"))
+        for _, each in (own - apart @ np.linalg.solve(spread, noise)).items()
+    )
+    return table.assign(value=start + slope * table.middle, slope=slope)
 
 
 def latent_line(table: pd.DataFrame, fixed: dict, effects: pd.DataFrame) -> pd.DataFrame:

@@ -1,46 +1,41 @@
 """Default fits of real data agree with other software."""
 
-import pandas as pd
 import pytest
 
 import jointrec_bayes as jr
 from jointrec_bayes.sampling import procedure
 from models import colorectal, pbc
+from studies import references
 
-READMISSION = "Surv(t.start, t.stop, event) ~ chemo + C(sex, ref='Male') + dukes"
 
-
-def converged(model, visits, events):
-    fit = model.fit(visits, events, seed=1, progress=False)
+def assert_converged(fit):
     summary = fit.summary()
     assert fit.converged
     assert summary.r_hat.max() <= 1.01
     assert summary[["ess_bulk", "ess_tail"]].min().min() >= 400
     assert not fit.idata.sample_stats["diverging"].any()
+
+
+def converged(model, visits, events):
+    assert_converged(fit := model.fit(visits, events, seed=1, progress=False))
     return fit
 
 
-def assert_agrees(fit, reference):
-    reference = reference.set_index(["part", "term"])
-    gaps = (fit.summary()["mean"][reference.index] - reference["mean"]).abs()
-    assert (gaps <= reference.tolerance).all(), gaps / reference.tolerance
+def assert_agrees(name, fit, folder):
+    assert_converged(fit)
+    gaps = references.gaps(name, fit, folder).tolerances
+    assert len(gaps)
+    assert (gaps <= 1).all(), gaps
 
 
-def test_colorectal(data_folder, real_table):
-    fit = converged(colorectal.value_and_slope, *colorectal.read(data_folder))
-    assert_agrees(fit, real_table("reference/colorectal"))
+@pytest.mark.parametrize("name", ["colorectal", "pbc", *references.FRAILTY])
+def test_default_fits_agree_with_the_references(name, data_folder):
+    assert_agrees(name, references.fit_of(name, data_folder.parent), data_folder.parent)
 
 
-def test_colorectal_with_death(colorectal_with_death, real_table):
-    assert colorectal_with_death.converged
-    assert_agrees(colorectal_with_death, real_table("reference/colorectal_death"))
+def test_colorectal_with_death(colorectal_with_death, data_folder):
+    assert_agrees("colorectal_death", colorectal_with_death, data_folder.parent)
     assert "1 visit after a terminal event left out" in repr(colorectal_with_death)
-
-
-def test_pbc(data_folder, real_table):
-    assert_agrees(
-        converged(pbc.value_and_slope, *pbc.read(data_folder)), real_table("reference/pbc")
-    )
 
 
 def test_pbc_with_competing_transplant(data_folder, real_table):
@@ -48,25 +43,6 @@ def test_pbc_with_competing_transplant(data_folder, real_table):
     reference = real_table("reference/pbc").set_index("term").loc["value(log(serBilir))"]
     assert abs(summary["mean"]["death", "value(log(serBilir))"] - reference["mean"]) < reference.sd
     assert summary["upper"]["transplant", "age"] < 0
-
-
-@pytest.mark.parametrize(
-    ("name", "table", "formula", "clock"),
-    [
-        ("cgd", "cgd", "Surv(tstart, tstop, status) ~ C(treat, ref='placebo')", "calendar"),
-        ("readmission", "readmission", READMISSION, "calendar"),
-        ("readmission_gap", "readmission", READMISSION, "gap"),
-        ("rhDNase", "rhDNase_counting", "Surv(tstart, tstop, infect) ~ trt + fev", "calendar"),
-    ],
-)
-def test_gamma_frailty_agrees_with_coxph(real_table, name, table, formula, clock):
-    model = jr.JointModel(recurrent=jr.Recurrent(formula, frailty="gamma", clock=clock))
-    means = converged(model, None, real_table(f"data/{table}")).summary()["mean"]["recurrent"]
-    means.index = means.index.str.replace(r"\[T\.(.*)\]", r"\1", regex=True)
-    reference = real_table("reference/gamma_frailty").query("data == @name").dropna()
-    gaps = pd.Series(means[reference.parameter].to_numpy() - reference.estimate.to_numpy()).abs()
-    assert len(gaps)
-    assert (gaps <= reference.se.to_numpy() / 2).all(), gaps
 
 
 def test_readmission_with_death_and_a_time_varying_covariate(real_table):

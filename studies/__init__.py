@@ -1,0 +1,1 @@
+"""The simulation studies and reference fits behind docs/validation.md."""
