@@ -362,7 +362,8 @@ class Fit:
         -------
         xarray.DataArray
             Dimensions ``(chain, draw, id)``. The coordinate ``error`` estimates each subject's
-            integration error: under 0.01 up to three random effects, and Monte Carlo error beyond.
+            integration error: usually under 0.003 up to three random effects, and Monte Carlo error
+            beyond.
         """
         require_count("thin", thin)
         if "log_likelihood" in self.idata and "subject" in self.idata["log_likelihood"]:

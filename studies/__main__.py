@@ -33,6 +33,19 @@ def calibration_row(study: jr.Study) -> dict[str, object]:
     return row
 
 
+def priors_beside(study: jr.Study) -> pd.DataFrame:
+    """List the stated priors, and how much of each one's spread is left after the fit."""
+    spread = study.estimates.groupby(["part", "term"]).truth.std()
+    left = study.summary().rmse.droplevel(["scenario", "analysis"]) / spread
+    rows = [
+        (part, f"`{term}`", repr(prior), f"{left[part, term]:.2f}")
+        for part, own in calibration.PRIORS.items()
+        for term, prior in own.items()
+    ]
+    columns = ["part", "term", "prior", "RMSE over prior sd, with death"]
+    return pd.DataFrame(rows, columns=columns).set_index("part")
+
+
 def plot_ranks(studies: dict[str, jr.Study]) -> Figure:
     """Draw each parameter's distribution function of ranks, less the uniform one."""
     figure, grid = Figure(figsize=(9, 2.8), layout="constrained"), np.linspace(0, 1, 101)
@@ -80,11 +93,6 @@ def write_page(replicates: int, kept: Path | None, data: Path) -> None:
     fixed = coverage.run(replicates=2 * replicates, folder=kept)
     summary = fixed.summary().droplevel("scenario").dropna(subset="truth")
     links = summary[summary.index.isin(LINKS, "term")].droplevel("part")
-    priors = pd.DataFrame(
-        (part, f"`{term}`", repr(prior))
-        for part, own in calibration.PRIORS.items()
-        for term, prior in own.items()
-    ).set_axis(["part", "term", "prior"], axis=1)
     rows = {name: calibration_row(study) for name, study in ranked.items()}
     agreement = {name: reference_row(name, data) for name in references.JOINT | references.FRAILTY}
     page = (
@@ -99,7 +107,7 @@ def write_page(replicates: int, kept: Path | None, data: Path) -> None:
             limit=calibration.LIMIT,
             knots=calibration.KNOTS,
             calibration=markdown(pd.DataFrame(rows).T.rename_axis("study")),
-            priors=markdown(priors.set_index("part")),
+            priors=markdown(priors_beside(ranked["with death"])),
             cohorts=2 * replicates,
             coverage_subjects=coverage.SUBJECTS,
             converged=fixed.runs.query("analysis == 'joint model'").converged.sum(),

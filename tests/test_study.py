@@ -15,7 +15,7 @@ from cohorts import MARKER, RECURRENT, Truth
 from scipy import stats
 
 import jointrec_bayes as jr
-from jointrec_bayes.planning import running
+from jointrec_bayes.planning import keeping, running
 from jointrec_bayes.sampling import density
 
 PEOPLE = pd.DataFrame({"trt": [0, 1] * 50})
@@ -132,6 +132,57 @@ def test_a_pilots_knots_are_not_taken_for_those_of_each_cohort(plain_fit):
     assert truth.filter(like="log_rate").isna().all()
 
 
+ARMS = pd.DataFrame({"arm": ["placebo", "low", "high"] * 100})
+BY_ARM = {"recurrent": {"arm[T.low]": -0.3, "arm[T.high]": -0.8, "log_rate": 0.0}}
+
+
+def by_arm(term):
+    formula = f"Surv(start, stop, event) ~ {term}"
+    return jr.JointModel(recurrent=jr.Recurrent(formula, baseline="constant", frailty=None))
+
+
+def unsampled(model, visits, events):
+    """Stand in for a fit: the model reads the cohort, and every parameter is 0.1."""
+    values = {}
+    for part, term in model.prior_table(visits, events).index:
+        values.setdefault(part, {})[term] = 0.1
+    return model.given(visits, events, values)
+
+
+def test_a_pilots_reference_level_is_kept_and_another_is_refused():
+    ordered = ARMS.astype(pd.CategoricalDtype(["placebo", "low", "high"]))
+    pilot = by_arm("arm").given(*by_arm("arm").simulate(BY_ARM, ordered, follow_up=1), BY_ARM)
+    analyses = {"plain": partial(unsampled, by_arm("arm"))}
+    run = partial(jr.study, subjects=ARMS, follow_up=1, analyses=analyses, replicates=1, workers=1)
+    found = run(by_arm("arm"), pilot).estimates
+    assert dict(zip(found.term, found.truth, strict=True)) == BY_ARM["recurrent"]
+    with pytest.warns(jr.ConvergenceWarning, match="'high' as the reference level"):
+        assert run(by_arm("C(arm, ref='placebo')"), BY_ARM).estimates.empty
+
+
+def test_a_functions_fit_must_keep_the_links_scale():
+    scaled = partial(unsampled, jr.JointModel(MARKER, RECURRENT[:-1] + ", per=2)"))
+    with pytest.warns(jr.ConvergenceWarning, match="same ref and per"):
+        of_joint(visit_times=[0, 1], analyses={"scaled": scaled}, replicates=1)
+
+
+@pytest.mark.parametrize("table", [table_of(np.inf, 0), table_of(0, -1), table_of(0, np.nan)])
+def test_an_impossible_interval_is_a_failure(table):
+    with pytest.warns(jr.ConvergenceWarning, match="finite means"):
+        of_counts(analyses={"a": lambda *_: table}, replicates=1)
+
+
+def test_scenarios_may_be_numbered_and_spell_terms_loosely():
+    scenarios = {
+        k: {"parameters": {"y": {"corr(Intercept,time)": 0}, "recurrent": {" trt": k}}}
+        for k in (0, -1)
+    }
+    study = of_joint(visit_times=0, scenarios=scenarios, analyses={"wald": wald}, replicates=1)
+    assert study.summary().truth.droplevel([1, 2, 3]).to_dict() == {0: 0, -1: -1}
+    with pytest.raises(jr.DataError, match="'a': subjects is a count, but the model reads 'trt'"):
+        of_counts(scenarios={"a": {"subjects": 200}})
+
+
 def test_an_interrupted_study_resumes_and_nothing_stale_is_used(tmp_path, monkeypatch):
     whole, run, calls = of_counts(replicates=5), running._run, []
 
@@ -162,6 +213,8 @@ def test_an_interrupted_study_resumes_and_nothing_stale_is_used(tmp_path, monkey
     other = jr.JointModel(recurrent=COUNTS._spec.recurrent, priors=priors)
     for change in [{"follow_up": 2}, {"prob": 0.9}, {"draws": 900}, {"analyses": {"model": other}}]:
         assert fits_run(**change)[0] == 5
+    monkeypatch.setattr(keeping, "_code", lambda: "mended")
+    assert fits_run()[0] == 5
 
 
 def test_fits_that_fail_or_do_not_converge_are_shown():

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from jointrec_bayes.errors import FormulaError
+from jointrec_bayes.errors import DataError, FormulaError
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.model import JointModel
 from jointrec_bayes.planning.scenarios import Trial
-from jointrec_bayes.planning.truths import true_values
+from jointrec_bayes.planning.truths import require_same_references, require_same_scales, true_values
 from jointrec_bayes.posterior.estimates import tails
 from jointrec_bayes.spec.specification import Specification
 
@@ -85,6 +85,8 @@ class Job:
 
     def _of_fit(self, fit: Fit) -> pd.DataFrame:
         draws, blueprint = fit._posterior.flat, fit._posterior.blueprint
+        require_same_scales(self.generator, blueprint.spec)
+        require_same_references(self.trial.truth, blueprint.learnt.coding)
         table = pd.DataFrame(blueprint.layout.parameters)
         truth = true_values(self.generator, self.trial.truth, table, blueprint.spec)
         lower, upper = np.quantile(draws, tails(self.prob)[1:], axis=0)
@@ -110,8 +112,8 @@ class Job:
                 "index and the columns mean, lower and upper."
             )
         table = result[columns].astype(float).rename_axis(["part", "term"]).reset_index()
-        if table.empty or table.isna().any(axis=None):
-            raise ValueError("The analysis gave a missing estimate.")
+        if table.empty or not (np.isfinite(table["mean"]) & (table.lower <= table.upper)).all():
+            raise DataError("An analysis must give finite means, and lower no higher than upper.")
         table = table.astype({"part": str, "term": str})
         truth = true_values(self.generator, self.trial.truth, table, None)
         return table.assign(truth=truth, rank=np.nan, may_be_zero=True)

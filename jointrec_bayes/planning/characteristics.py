@@ -85,7 +85,8 @@ class Study:
                 found[*arm, *name] = _characteristics(estimates, runs)
         # Levels in order of appearance let pandas select by the leading ones without a warning.
         codes, levels = zip(
-            *(pd.factorize(np.array(names)) for names in zip(*found, strict=True)), strict=True
+            *(pd.factorize(np.array(names, object)) for names in zip(*found, strict=True)),
+            strict=True,
         )
         index = pd.MultiIndex(levels, codes, names=[*_ARM, "part", "term"])
         return pd.DataFrame(found.values(), index).iloc[np.lexsort(codes[2::-1])]

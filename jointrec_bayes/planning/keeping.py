@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 
 from jointrec_bayes.model import JointModel
@@ -22,9 +23,16 @@ def file_of(job: Job, folder: Path | None) -> Path | None:
         if table is not None
     ]
     models = [job.generator.to_plain(), job.analysis._spec.to_plain()]
-    inputs = [tables, models, trial.truth, trial.seed, job.options, job.prob, installed_versions()]
+    inputs = [tables, models, trial.truth, trial.seed, job.options, job.prob, _code()]
     digest = hashlib.sha256(json.dumps(inputs, sort_keys=True, default=float).encode())
     return folder / f"{digest.hexdigest()[:32]}.json"
+
+
+@cache
+def _code() -> tuple[dict[str, str], str]:
+    """Describe the code that fits. A checkout changes without a new version."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return installed_versions(), hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
 
 
 def recall(path: Path | None) -> Outcome | None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +119,8 @@ def study(
         store.mkdir(parents=True, exist_ok=True)
 
     outcomes: dict[Key, Outcome] = {}
-    bar = tqdm(total=total, desc="study", unit=" runs", delay=3, leave=False, disable=not progress)
+    quiet: dict[str, Any] = {} if progress else {"disable": True}
+    bar = tqdm(total=total, desc="study", unit=" runs", delay=3, leave=False, **quiet)
 
     def finish(key: Key, outcome: Outcome) -> None:
         outcomes[key] = outcome
@@ -128,7 +130,7 @@ def study(
         for replicate, (scenario, design) in product(range(replicates), designs.items()):
             try:
                 trial = design.trial(seed, replicate)
-            except (DataError, FormulaError) as error:
+            except Exception as error:
                 for analysis in methods:
                     finish((scenario, analysis, replicate), Outcome.failed(error))
                 continue
@@ -158,15 +160,15 @@ def _run(key: Key, path: Path | None, job: Job) -> tuple[Key, Path | None, Outco
 def _named(option: str, given: object, name: str, default: object) -> dict[str, Any]:
     if given is None:
         return {name: default}
-    if not (isinstance(given, Mapping) and len({str(key) for key in given}) == len(given) > 0):
-        raise FormulaError(f"{option} must be a dict with at least one entry, by distinct names.")
-    return {str(key): value for key, value in given.items()}
+    if not (isinstance(given, Mapping) and given and all(isinstance(k, str | Real) for k in given)):
+        raise FormulaError(f"{option} must be a dict with at least one entry, by name or number.")
+    return dict(given)
 
 
 def _read_analyses(model: JointModel, analyses: dict[str, Any]) -> dict[str, Analysis]:
     for name, analysis in analyses.items():
         if isinstance(analysis, JointModel):
-            require_same_scales(name, model._spec, analysis._spec)
+            require_same_scales(model._spec, analysis._spec)
         elif not callable(analysis):
             raise FormulaError(f"Analysis {name!r} must be a JointModel or a function.")
     return analyses

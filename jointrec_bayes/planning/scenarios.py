@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jointrec_bayes.data.cohort import Coding
+from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.learning import Learnt
 from jointrec_bayes.errors import FormulaError, listed
+from jointrec_bayes.planning.truths import without_pilots_knots
 from jointrec_bayes.posterior.stated import Parameters, stated_terms
 from jointrec_bayes.simulation.planned import Plan, simulate_study
 from jointrec_bayes.spec.specification import Specification
@@ -52,11 +55,30 @@ class Scenario:
         values, changes, *plan = (
             part(rng) if callable(part) else part for part, rng in zip(parts, streams, strict=True)
         )
-        for each in (values, changes):
-            stated_terms(each)  # Checks the form.
-        truth = {
-            part: {**values.get(part, {}), **changes.get(part, {})}
-            for part in {**values, **changes}
-        }
+        truth = _overlaid(values, changes)
         visits, events, _ = simulate_study(self.spec, truth, self.pilot, Plan(*plan), outcomes)
+        if self.pilot:
+            truth = without_pilots_knots(self.spec, truth)
+            visits = None if visits is None else _in_order(visits, self.pilot.coding)
+            events = _in_order(events, self.pilot.coding)
         return Trial(visits, events, truth, int(fitting.integers(2**32)))
+
+
+def _overlaid(values: Parameters, changes: Parameters) -> Parameters:
+    parts: dict[str, tuple[str, dict[str, tuple[str, float]]]] = {}
+    for layer in (values, changes):
+        stated_terms(layer)  # Checks the form.
+        for part, terms in layer.items():
+            held = parts.setdefault(spelling(part), (part, {}))[1]
+            held |= {spelling(term): (term, value) for term, value in terms.items()}
+    return {part: dict(held.values()) for part, held in parts.values()}
+
+
+def _in_order(table: pd.DataFrame, coding: Coding) -> pd.DataFrame:
+    """Make labels into categories in a pilot's order, so that each fit has its reference levels."""
+    kinds = {
+        column: pd.CategoricalDtype(levels)
+        for column, levels in coding.levels.items()
+        if column in table and set(table[column]) <= set(levels)
+    }
+    return table.assign(**{name: table[name].astype(str).astype(k) for name, k in kinds.items()})

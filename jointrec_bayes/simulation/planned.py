@@ -15,7 +15,7 @@ from jointrec_bayes.data.table import Table, as_pandas
 from jointrec_bayes.design.bases import is_stated
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
-from jointrec_bayes.errors import DataError, FormulaError, require_count
+from jointrec_bayes.errors import DataError, FormulaError, listed, require_count
 from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
 from jointrec_bayes.posterior.stated import Parameters, parameter_vector, stated_terms
 from jointrec_bayes.simulation.outcomes import simulate_outcomes
@@ -103,6 +103,11 @@ def _subject_table(spec: Specification, subjects: Any) -> Table:
     subjects = as_pandas(subjects)
     if not isinstance(subjects, pd.DataFrame):
         require_count("subjects", subjects)
+        if covariates := [name for name in spec.covariates() if name != spec.id]:
+            raise DataError(
+                f"subjects is a count, but the model reads {listed(covariates)}. Give a table with "
+                "one row of covariates for each subject."
+            )
         subjects = pd.DataFrame(index=range(subjects))
     if spec.id not in subjects:
         subjects = subjects.assign(**{spec.id: np.arange(len(subjects))})
