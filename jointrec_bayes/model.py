@@ -135,7 +135,7 @@ class JointModel:
             Sample the prior. The data then only set its scale.
         backend : {"numba", "jax"}
             ``"jax"`` evaluates the same graph in double precision on JAX's default device. It
-            needs the ``jax`` extra, and is meant for large cohorts on a GPU, where it is unmeasured.
+            needs the ``jax`` extra, and is meant for a GPU, where its speed is unmeasured.
 
         Warns
         -----
