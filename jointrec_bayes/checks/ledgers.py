@@ -10,7 +10,6 @@ from jointrec_bayes.checks.conditioned import Conditioned
 from jointrec_bayes.data.cohort import expand, latest
 from jointrec_bayes.design.arrays import lay_nodes
 from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
-from jointrec_bayes.design.families import Normal
 from jointrec_bayes.design.measurements import Measurements, measurements
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
@@ -34,7 +33,7 @@ def normal_residuals(
     if marker.part.family == "gaussian" and not measured.side.any():
         return (y - eta) / theta[marker.sigma]
     upper = family.cdf(y, eta, scales)
-    lower = upper if isinstance(family, Normal) else family.cdf(y - 1, eta, scales)
+    lower = family.cdf(y - 1, eta, scales) if family.is_discrete else upper
     lower, upper = np.where(measured.side > 0, 0, lower), np.where(measured.side < 0, 1, upper)
     shares = lower + np.random.default_rng(seed).uniform(size=len(y)) * (upper - lower)
     return ndtri(np.clip(shares, 1e-15, 1 - 1e-15))

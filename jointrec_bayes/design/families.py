@@ -24,6 +24,7 @@ class Family(ABC):
 
     terms: ClassVar[tuple[str, ...]] = ()
     wording: ClassVar[str]
+    is_discrete: ClassVar[bool] = False
     scale: ClassVar[str | None] = None
     mean_name: ClassVar[str | None] = None
 
@@ -131,7 +132,7 @@ class Bernoulli(Family):
     """y is 1 with chance 1 / (1 + e^-eta)."""
 
     wording = "a Bernoulli distribution with a logit link"
-    scale, mean_name = "log odds", "chance"
+    scale, mean_name, is_discrete = "log odds", "chance", True
 
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
         return y * eta - xp.softplus(eta)
@@ -156,7 +157,7 @@ class Poisson(Family):
     """y is a count with mean e^eta."""
 
     wording = "a Poisson distribution with a log link"
-    scale, mean_name = "log mean", "mean"
+    scale, mean_name, is_discrete = "log mean", "mean", True
 
     def log_density(self, xp: Ops, y: Array, eta: Array, scales: Scales) -> Array:
         return y * eta - xp.exp(eta)
