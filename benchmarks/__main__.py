@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import calls, detection, exports, markers, registry, sampling, start_up
+from benchmarks import calls, detection, exports, markers, registry, replicates, sampling, start_up
 from benchmarks.tables import markdown
 
 TABLES = {
@@ -17,6 +17,7 @@ TABLES = {
     "exports": exports.exports,
     "registry": registry.growth,
     "backends": registry.backends,
+    "replicates": replicates.overhead,
     "start-up": start_up.whole_processes,
     "detection": detection.rates,
 }

@@ -37,6 +37,5 @@ def run(**options: object) -> jr.Study:
         lambda rng: plug_in.people(SUBJECTS, rng),
         visit_times=np.arange(0, 3, plug_in.STEP),
         follow_up=3,
-        analyses=ANALYSES,
-        **options,
+        **{"analyses": ANALYSES} | options,
     )

@@ -1,6 +1,7 @@
 """Run every analysis on every replicate of every scenario."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from itertools import product
 from numbers import Real
@@ -144,7 +145,10 @@ def study(
                 else:
                     yield delayed(_run)(key, path, job)
 
-    with bar, Parallel(workers or -1, return_as="generator_unordered", batch_size=1) as parallel:
+    parallel = Parallel(workers or -1, return_as="generator_unordered", batch_size=1)
+    with bar, parallel, warnings.catch_warnings():
+        # joblib replaces a worker whose memory grew, as compiling makes it do. Nothing is lost.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         for key, path, outcome in parallel(unfinished()):
             keep(outcome, path)
             finish(key, outcome)
