@@ -34,7 +34,9 @@ def test_the_true_links_are_chosen(true):
 
 def test_the_elpd_equals_that_of_real_refits(plain_tables, plain_fit):
     visits, events = plain_tables
-    other = model_with("both").fit(visits.sample(frac=1, random_state=0), events, **SHORT)
+    # From a short run, the largest Pareto k is noisy enough to pass its limit now and then.
+    shuffled = visits.sample(frac=1, random_state=0)
+    other = model_with("both").fit(shuffled, events, seed=2, progress=False)
     table = jr.compare({"all": plain_fit, "again": other}, draws=4000)
     assert table.dse.max() < 0.5
 

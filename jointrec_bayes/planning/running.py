@@ -136,10 +136,8 @@ def study(
                     finish((scenario, analysis, replicate), Outcome.failed(error))
                 continue
             for analysis, method in methods.items():
-                key, job = (
-                    (scenario, analysis, replicate),
-                    Job(design.spec, trial, method, options, prob),
-                )
+                key = (scenario, analysis, replicate)
+                job = Job(design.spec, trial, method, options, prob)
                 if kept := recall(path := file_of(job, store)):
                     finish(key, kept)
                 else:
