@@ -144,6 +144,18 @@ def test_an_altered_file_of_format_1_is_refused(path):
         jr.load(path)
 
 
+def test_diagnostics_that_are_not_numbers_are_refused(path):
+    with h5py.File(path, "r+") as file:
+        record = json.loads(file.attrs["jointrec_bayes"])
+        names = ["r_hat", "ess", "least_mixed", "slowest", "divergences"]
+        file.attrs["jointrec_bayes"] = json.dumps(
+            record | {"diagnostics": dict.fromkeys(names, "")}
+        )
+    storage.seal(path)
+    with pytest.raises(jr.DataError, match="damaged"):
+        jr.load(path)
+
+
 def test_a_newer_file_asks_for_an_upgrade(path):
     with h5py.File(path, "r+") as file:
         file.attrs["jointrec_bayes"] = json.dumps({"format_version": 99})

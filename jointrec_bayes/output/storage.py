@@ -128,9 +128,16 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
         ),
         idata,
         record["priors"] and PriorSet.from_plain(record["priors"]),
-        record["diagnostics"] and Diagnostics(**record["diagnostics"]),
+        None if record["diagnostics"] is None else _diagnostics(record["diagnostics"]),
         record["versions"],
     )
+
+
+def _diagnostics(plain: dict[str, Any]) -> Diagnostics:
+    """Rebuild the diagnostics, and fail here if they cannot be put in words, as `load` will."""
+    report = Diagnostics(**plain)
+    _ = report.problems
+    return report
 
 
 def _checksum_of_format_1(tree: xr.DataTree) -> str:
