@@ -5,13 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 import jointrec_bayes as jr
-from models import colorectal, pbc
+from benchmarks.cases import REAL
 
-JOINT = {
-    "colorectal": (colorectal.value_and_slope, colorectal.read),
-    "colorectal_death": (colorectal.with_death, colorectal.read),
-    "pbc": (pbc.value_and_slope, pbc.read),
-}
+JOINT = {name: REAL[name] for name in ("colorectal", "colorectal_death", "pbc")}
 _READMISSION = "Surv(t.start, t.stop, event) ~ chemo + C(sex, ref='Male') + dukes"
 FRAILTY = {
     "cgd": ("cgd", "Surv(tstart, tstop, status) ~ C(treat, ref='placebo')", "calendar"),

@@ -1,7 +1,7 @@
 """Split a large target by subjects, into targets whose log densities add up to its own.
 
 A gradient passes over some hundreds of arrays. Taken a shard at a time they stay in the processor's
-cache, and a subject of a registry costs no more than a subject of a trial.
+cache, and only the data come from main memory.
 """
 
 from dataclasses import replace

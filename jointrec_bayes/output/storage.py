@@ -76,6 +76,7 @@ def load(path: str | os.PathLike[str]) -> Result:
     try:
         body = memoryview(content)[: -len(_SEAL) - _DIGEST_BYTES]
         _require_intact(not is_sealed or content.endswith(hashlib.sha256(body).digest()))
+        # Building indexes reads the coordinates, so it waits for a second opening.
         options: dict[str, Any] = {"engine": "h5netcdf", "create_default_indexes": False}
         with xr.open_datatree(io.BytesIO(content), **options) as opened:
             record = json.loads(opened.attrs[_RECORD])

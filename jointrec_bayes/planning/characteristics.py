@@ -79,17 +79,10 @@ class Study:
         found = {}
         for arm, runs in self.runs.groupby(_ARM, sort=False):
             own = rows[(rows["scenario"] == arm[0]) & (rows["analysis"] == arm[1])]
-            for name, estimates in [*own.groupby(["part", "term"], sort=False)] or [
-                (("", ""), own)
-            ]:
+            by_parameter = list(own.groupby(["part", "term"], sort=False))
+            for name, estimates in by_parameter or [(("", ""), own)]:
                 found[*arm, *name] = _characteristics(estimates, runs)
-        # Levels in order of appearance let pandas select by the leading ones without a warning.
-        codes, levels = zip(
-            *(pd.factorize(np.array(names, object)) for names in zip(*found, strict=True)),
-            strict=True,
-        )
-        index = pd.MultiIndex(levels, codes, names=[*_ARM, "part", "term"])
-        return pd.DataFrame(found.values(), index).iloc[np.lexsort(codes[2::-1])]
+        return _as_table(found)
 
     def __repr__(self) -> str:
         return text.as_text("Simulation study", *self._overview())
@@ -105,6 +98,14 @@ class Study:
             facts.append((f"{scenario}, {analysis}", f"{counted(len(runs), 'run')}: {tally}"))
         table = self.summary().dropna(subset="power")
         return facts, table[["truth", "bias", "coverage", "power", "power_mcse"]]
+
+
+def _as_table(rows: dict[tuple[object, ...], dict[str, float]]) -> pd.DataFrame:
+    """Index rows with levels in order of appearance, so that selecting by them gives no warning."""
+    factored = [pd.factorize(np.array(names, object)) for names in zip(*rows, strict=True)]
+    codes, levels = zip(*factored, strict=True)
+    index = pd.MultiIndex(levels, codes, names=[*_ARM, "part", "term"])
+    return pd.DataFrame(rows.values(), index).iloc[np.lexsort(codes[2::-1])]
 
 
 def _characteristics(estimates: pd.DataFrame, runs: pd.DataFrame) -> dict[str, float]:

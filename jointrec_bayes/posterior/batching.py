@@ -32,7 +32,7 @@ def batches(levels: np.ndarray, size: int, task: str) -> Iterator[tuple[int, np.
 
 
 def in_threads[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """Map in order, never far ahead of the reader, so that unread results do not pile up.
+    """Map in order. Items are taken only as threads fall free, so their progress bar is true.
 
     NumPy releases the interpreter's lock, so threads are enough.
     """

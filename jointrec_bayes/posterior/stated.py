@@ -58,8 +58,7 @@ def read_effects(blueprint: Blueprint, cohort: Cohort, effects: object) -> State
         raise DataError(
             f"effects has the unknown column {listed(unknown)}. It takes {listed(names, 30)}."
         )
-    subject = cohort.ids.get_indexer(table.ids)
-    table.refuse(subject < 0, table.id, "names a subject who is not in events", "Check the ids.")
+    subject = table.positions_in(cohort.ids, "events", "Check the ids.")
     if len(absent := cohort.ids.delete(subject)):
         raise DataError(
             f"effects has no row for {counted(len(absent), 'subject')} ({listed(absent)})."

@@ -98,19 +98,17 @@ class Density:
 
 def bind(target: Target) -> Density:
     """Give a target's density, compiling only if its structure is new."""
-    structure, arrays = target.flatten()
+    pieces = shards(target)
+    (structure, *_), held = zip(*(piece.flatten() for piece in pieces), strict=True)
     if structure not in _LOADED:
         _LOADED[structure] = _load_or_compile(target, _callback_module(target))
-    pieces, first = shards(target), 0
-    held: list[np.ndarray] = []
-    table = np.zeros((len(pieces) + 1, len(arrays) + 1, 3), dtype=np.int64)
-    for rows, piece in zip(table[1:], pieces, strict=True):
-        arrays = piece.flatten()[1]
+    table, first = np.zeros((len(pieces) + 1, len(held[0]) + 1, 3), dtype=np.int64), 0
+    for rows, piece, arrays in zip(table[1:], pieces, held, strict=True):
         rows[:-1] = [(a.ctypes.data, a.shape[0], a.shape[-1]) for a in arrays]
         rows[-1, :2] = first, piece.subjects
-        held, first = held + arrays, first + piece.subjects
+        first += piece.subjects
     table[0, 0, :2] = len(pieces), target.subjects
-    return Density(target, _LOADED[structure], held, table)
+    return Density(target, _LOADED[structure], [a for arrays in held for a in arrays], table)
 
 
 def _load_or_compile(target: Target, module: ModuleType) -> CFunc:
