@@ -17,6 +17,7 @@ def public_calls(
 ) -> dict[str, Callable[[], Any]]:
     """Name each call on a fit of a simulated cohort."""
     one = {"visits": visits[visits.id == 0], "events": events[events.id == 0]}
+    link, scores = next(k for k in fit.parameters()["recurrent"] if k.startswith("value")), []
     return {
         "summary": fit.summary,
         "rate_ratios": fit.rate_ratios,
@@ -25,7 +26,8 @@ def public_calls(
         "forecast, everyone": lambda: fit.forecast(horizon=0.5, landmark=1),
         "forecast, one new patient": lambda: fit.forecast(horizon=0.5, landmark=1, **one),
         "population": lambda: fit.population([1, 2, 4], by="trt"),
-        "score": lambda: jr.score(fit, visits, events, landmark=1, horizon=0.5),
+        "effect": lambda: fit.effect({"trt": (0, 1)}, [1, 2, 4]),
+        "score": lambda: scores.append(jr.score(fit, visits, events, landmark=1, horizon=0.5)),
         "mean_count": lambda: jr.mean_count(model, events, by="trt"),
         "check": fit.check,
         "residuals": fit.residuals,
@@ -34,13 +36,21 @@ def public_calls(
         "simulate, a replicate": lambda: fit.simulate(seed=1),
         "save": lambda: fit.save(folder / "fit.nc"),
         "load": lambda: jr.load(folder / "fit.nc"),
+        "plot.baseline": lambda: jr.plot.baseline(fit),
+        "plot.rate_ratios": lambda: jr.plot.rate_ratios(fit),
+        "plot.calibration": lambda: jr.plot.calibration(scores[0]),
+        "plot.patient": lambda: jr.plot.patient(fit, 0, landmark=1, horizon=1),
+        "plot.association": lambda: jr.plot.association(fit, link),
+        "plot.mean_count": lambda: jr.plot.mean_count(fit, by="trt"),
+        "plot.residuals": lambda: jr.plot.residuals(fit),
     }
 
 
 def time_calls(subjects: int, name: str | None = None) -> dict[str, float]:
     """Time a warm fit, and then each call once."""
     model, visits, events = case(subjects) if name is None else varied(name, subjects)
-    model.pymc(visits, events)  # Compiles, or loads what is compiled.
+    model.pymc(visits, events)  # Imports the libraries, and loads the kernel.
+    jr.plot.rate_ratios  # noqa: B018 (imports Matplotlib)
     fits = []
     seconds = {
         "fit, warm": seconds_of(

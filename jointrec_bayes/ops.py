@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, gammaln, log_ndtr
+from scipy.special import erfcx, expit, gammaln
 
 type Array = Any
-"""A NumPy array or a PyTensor variable."""
+"""A NumPy array, a tensor that stands for one on a tape, or a PyTensor variable."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Ops:
     log: Callable[..., Array]
     log1p: Callable[..., Array]
     expm1: Callable[..., Array]
-    log_ndtr: Callable[..., Array]
+    erfcx: Callable[..., Array]
     sqrt: Callable[..., Array]
     softplus: Callable[..., Array]
     sigmoid: Callable[..., Array]
@@ -33,16 +33,24 @@ class Ops:
     where: Callable[..., Array]
     concatenate: Callable[..., Array]
     ones_like: Callable[..., Array]
-    cholesky: Callable[[Array], Array]
     held: Callable[[Array], Array]
     sum_by: Callable[[Array, Array, int], Array]
 
 
-def _sum_by(values: np.ndarray, subject: np.ndarray, size: int) -> np.ndarray:
-    totals = np.zeros((*values.shape[:-1], size))
+def softplus(x: Array) -> Array:
+    """Give log(1 + e^x), to its full relative precision."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _sum_by(values: Array, subject: np.ndarray, size: int) -> Array:
+    *leading, _ = values.shape
     firsts = np.flatnonzero(np.diff(subject, prepend=-1))
-    totals[..., subject[firsts]] = np.add.reduceat(values, firsts, axis=-1)
-    return totals
+    totals = np.add.reduceat(np.broadcast_to(values, (*leading, len(subject))), firsts, axis=-1)
+    if len(firsts) == size:
+        return totals
+    picks = np.full(size, len(firsts))
+    picks[subject[firsts]] = np.arange(len(firsts))
+    return np.concatenate([totals, np.zeros((*leading, 1))], axis=-1)[..., picks]
 
 
 NUMPY = Ops(
@@ -50,16 +58,15 @@ NUMPY = Ops(
     log=np.log,
     log1p=np.log1p,
     expm1=np.expm1,
-    log_ndtr=log_ndtr,
+    erfcx=erfcx,
     sqrt=np.sqrt,
-    softplus=lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    softplus=softplus,
     sigmoid=expit,
     gammaln=gammaln,
     clip=np.clip,
     where=np.where,
     concatenate=np.concatenate,
     ones_like=np.ones_like,
-    cholesky=np.linalg.cholesky,
     held=lambda x: x,
     sum_by=_sum_by,
 )

@@ -1,13 +1,16 @@
 """Every pair of features works together, and forecasts what simulation produces."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from densities import assert_density_is_right, target_of
 
 import jointrec_bayes as jr
+from jointrec_bayes.design.quadrature import normal_rule
+from jointrec_bayes.likelihood import pages
 
 BENT = "ns(value(y), knots=c(0.5), boundary_knots=c(-1, 2))"
 FAMILIES = {
@@ -180,7 +183,20 @@ def assert_forecast_matches(fit, case, events, site):
         assert abs(forecast - seen.mean()) <= 4 * seen.sem() + 0.01 * seen.mean(), quantity
 
 
-@pytest.mark.parametrize("case", [*(Case(**each) for each in COVERING), *EXTRAS], ids=str)
+CASES = [*(Case(**each) for each in COVERING), *EXTRAS]
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_sampled_density_is_the_likelihood_and_has_its_gradient(case, monkeypatch):
+    monkeypatch.setattr(pages, "SUBJECTS", 25)
+    people = pd.DataFrame({"trt": np.arange(60) % 2, "site": ["a", "a", "b"] * 20})
+    target = target_of(case.build()[0], *case.simulate(people))
+    # No gradient passes through the placing of a frailty's nodes, which only a fine rule forgives.
+    arrays = replace(target.arrays, frailty_rule=normal_rule(1, 65))
+    assert_density_is_right(replace(target, arrays=arrays, event_aware=bool(CASES.index(case) % 2)))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_features_work_together(case, tmp_path):
     model, truth = case.build()
     fit, visits, _ = case.given(24)

@@ -4,6 +4,10 @@ from scipy import stats
 from small_study import joint, study
 
 import jointrec_bayes as jr
+from jointrec_bayes.design.priors import set_priors
+from jointrec_bayes.ops import NUMPY
+from jointrec_bayes.sampling.density import Density
+from jointrec_bayes.sampling.procedure import first_target
 
 VISITS, EVENTS = study()
 
@@ -94,3 +98,42 @@ def test_defaults_follow_the_units(baseline, shift, scale, days):
         expected.loc[(part, term), :] = expected.loc[(part, term), :] * factor + offset
     found = model.prior_table(visits, events)[["lower", "upper"]]
     np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+FAMILIES = {
+    "Normal": {"mu": 0.2, "sigma": 2},
+    "StudentT": {"nu": 4, "mu": 0.1, "sigma": 2},
+    "Cauchy": {"alpha": 0.1, "beta": 2},
+    "Laplace": {"mu": 0.1, "b": 2},
+    "Logistic": {"mu": 0.1, "s": 2},
+    "HalfNormal": {"sigma": 2},
+    "HalfStudentT": {"nu": 4, "sigma": 2},
+    "HalfCauchy": {"beta": 2},
+    "Exponential": {"lam": 2},
+    "LogNormal": {"mu": 0.1, "sigma": 2},
+    "Gamma": {"alpha": 3, "beta": 2},
+    "InverseGamma": {"alpha": 3, "beta": 2},
+    "Beta": {"alpha": 3, "beta": 2},
+    "Uniform": {"lower": 0.1, "upper": 2},
+    "TruncatedNormal": {"mu": 0.1, "sigma": 2, "lower": 0.1, "upper": 2},
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_family_is_sampled_with_scipys_density_and_its_gradient(plain_tables, family):
+    part = jr.Recurrent("Surv(start, stop, event) ~ trt", baseline="constant", frailty=None)
+    stated = {"recurrent": {"trt": jr.Prior(family, **FAMILIES[family])}}
+    blueprint, cohort = jr.JointModel(recurrent=part, priors=stated)._design(None, plain_tables[1])
+    priors = set_priors(blueprint, cohort)
+    target = first_target(blueprint, None, priors)
+
+    def expected(position):
+        theta, _, log_jacobian = target.coordinates.map(NUMPY, position)
+        return priors.log_densities(theta).sum() + log_jacobian
+
+    density, (first, second) = Density(target), np.random.default_rng(0).normal(size=(2, 2))
+    assert density(first)[0] - density(second)[0] == pytest.approx(
+        expected(first) - expected(second)
+    )
+    differences = [(expected(first + k) - expected(first - k)) / 2e-6 for k in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(density(first)[1], differences, rtol=1e-6, atol=1e-8)

@@ -7,17 +7,12 @@ import pandas as pd
 import pytest
 from cases import case, cohort, recurrent, terminal
 from cohorts import MARKER, RECURRENT
+from densities import assert_density_is_right, target_of
 
 import jointrec_bayes as jr
-from jointrec_bayes.design.priors import set_priors
 from jointrec_bayes.design.segments import Segments
-from jointrec_bayes.likelihood import shards
-from jointrec_bayes.likelihood.events import Events
-from jointrec_bayes.likelihood.intensity import extend
-from jointrec_bayes.likelihood.markers import given_measurements
-from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.sampling.density import bind
-from jointrec_bayes.sampling.procedure import first_target
+from jointrec_bayes.likelihood import pages
+from jointrec_bayes.sampling import nuts
 
 LINE, RATE = "y ~ time + (1 + time | id)", "Surv(start, stop, event) ~"
 MODELS = {
@@ -34,56 +29,43 @@ MODELS = {
 }
 
 
-def target_of(model, visits, events):
-    blueprint, subjects = model._design(visits, events)
-    return first_target(blueprint, subjects, set_priors(blueprint, subjects))
-
-
-def by_subject(target, theta):
-    arrays = target.arrays
-    theta, effects, total = extend(NUMPY, arrays.layout, theta), [], 0
-    if arrays.markers:
-        gaussian, total = given_measurements(NUMPY, arrays, theta)
-        effects = gaussian.mean
-    events = Events.of(NUMPY, arrays, theta)
-    total = total + events.log_likelihood(effects)
-    return total - (events.log_survival_to_entry() if arrays.late_entry else 0)
-
-
 @pytest.mark.parametrize("name", MODELS)
-def test_each_subject_has_the_same_likelihood_in_a_shard(name, monkeypatch):
+def test_the_density_is_the_same_on_pages(name, monkeypatch):
     visits, events = (
         pd.concat([table.assign(id=table.id + 4 * k) for k in range(8)], ignore_index=True)
         for table in cohort(late=True)
     )
     visits["y"] += np.linspace(-0.1, 0.1, len(visits))
     target = target_of(MODELS[name], None if name == "no marker" else visits, events)
-    position = np.random.default_rng(0).normal(size=len(target.coordinates.layout))
-    theta = target.coordinates.map(NUMPY, position).theta
-    monkeypatch.setattr(shards, "SUBJECTS", 11)
-    pieces = shards.shards(target)
-    assert [each.subjects for each in pieces] == [10, 11, 11]
-    found = np.concatenate([by_subject(each, theta) for each in pieces])
-    np.testing.assert_allclose(found, by_subject(target, theta), rtol=1e-12)
+    monkeypatch.setattr(pages, "SUBJECTS", 11)
+    assert len(pages.Pages.of(target.arrays).members) == 3
+    assert_density_is_right(target, tolerance=1e-4)
 
 
-def test_the_compiled_density_is_the_same_in_shards(plain_tables, monkeypatch):
-    target = target_of(jr.JointModel(MARKER, RECURRENT), *plain_tables)
-    position = np.random.default_rng(0).normal(size=target.size)
-    expected, slopes = bind(target)(position)
-    monkeypatch.setattr(shards, "SUBJECTS", 41)
-    assert len(shards.shards(target)) == 4
-    value, gradient = bind(target)(position)
-    assert value == pytest.approx(expected, rel=1e-12)
-    np.testing.assert_allclose(gradient, slopes, rtol=1e-9, atol=1e-10)
-
-
-def test_a_shard_with_one_censored_measurement_leaves_the_target_whole(plain_tables, monkeypatch):
+@pytest.mark.parametrize("censored", [1, 3])
+def test_pages_may_have_no_censored_measurement(plain_tables, monkeypatch, censored):
     visits, events = plain_tables
-    limit = visits.y.nsmallest(3).max()
+    limit = visits.y.nsmallest(censored).max()
     model = jr.JointModel(jr.Marker(MARKER, lower_limit=limit), RECURRENT)
-    monkeypatch.setattr(shards, "SUBJECTS", 2)
-    assert len(shards.shards(target_of(model, visits, events))) == 1
+    monkeypatch.setattr(pages, "SUBJECTS", 20)
+    target = target_of(model, visits, events)
+    assert len(pages.Pages.of(target.arrays).members) == 8
+    assert_density_is_right(target, tolerance=1e-4)
+
+
+def test_a_seed_gives_the_same_draws_with_pages_on_several_threads(plain_tables, monkeypatch):
+    monkeypatch.setattr(pages, "SUBJECTS", 20)
+    monkeypatch.setattr(nuts, "PAGES_A_THREAD", 2)
+    threaded, hand_over = [], nuts.python_model
+    monkeypatch.setattr(nuts, "python_model", lambda *a: threaded.append(1) or hand_over(*a))
+    model, options = jr.JointModel(MARKER, RECURRENT), {"draws": 30, "tune": 50, "chains": 2}
+    with pytest.warns(jr.ConvergenceWarning):
+        alone, shared = (
+            model.fit(*plain_tables, seed=1, cores=cores, progress=False, **options)
+            for cores in (2, 6)
+        )
+    assert len(threaded) == 1
+    assert alone.idata.posterior.equals(shared.idata.posterior)
 
 
 @pytest.mark.parametrize("grading", [1.0, 3.0])

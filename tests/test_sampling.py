@@ -1,7 +1,10 @@
 """What `fit` promises: the right posterior, reproducibly, and honesty when it falls short."""
 
 import _thread
+import os
 import signal
+import subprocess
+import sys
 import threading
 from dataclasses import replace
 
@@ -14,8 +17,7 @@ from scipy import stats
 
 import jointrec_bayes as jr
 from jointrec_bayes.design.quadrature import Resolution
-from jointrec_bayes.graph import compiling, elementary
-from jointrec_bayes.sampling import density, procedure
+from jointrec_bayes.sampling import procedure
 
 MODEL = jr.JointModel(MARKER, RECURRENT)
 
@@ -179,7 +181,7 @@ def test_the_pymc_model_integrates_to_the_subject_likelihood(rate, event_aware, 
     graph = MODEL.pymc(visits, events)
     assert {"value(y)", "slope(y)", "log_intensity(recurrent)"} <= set(graph.named_vars)
     names = ["y", "recurrent", "value(y)", "slope(y)"]
-    likelihood = sum(each for each in graph.potentials if each.name != "priors")
+    likelihood = sum(each.sum() for each in graph.potentials if each.name != "priors")
     outputs = graph.replace_rvs_by_values([likelihood, *(graph[name] for name in names)])
     evaluate = graph.compile_fn(outputs, inputs=graph.value_vars, mode="FAST_COMPILE")
     rng = np.random.default_rng(0)
@@ -204,15 +206,6 @@ def test_the_pymc_model_integrates_to_the_subject_likelihood(rate, event_aware, 
     np.testing.assert_allclose(np.diff(value)[same] / np.diff(events.stop)[same], slope[1:][same])
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
-def test_the_vectorised_exp_and_log_are_accurate():
-    x = np.random.default_rng(0).uniform(-1, 1, 2000) ** 3 * 690
-    np.testing.assert_allclose([elementary._exp(each) for each in x], np.exp(x), rtol=2e-15)
-    logs = [elementary._log(each) for each in np.exp(x)]
-    np.testing.assert_allclose(logs, np.log(np.exp(x)), rtol=2e-15)
-    assert np.isnan(elementary._log(-1.0))
-
-
 @pytest.mark.parametrize("options", [{"draws": 0}, {"tune": 0}, {"chains": 1.5}, {"seed": -1}])
 def test_impossible_settings_are_refused(plain_tables, options):
     with pytest.raises(jr.FormulaError, match=next(iter(options))):
@@ -226,10 +219,20 @@ def test_a_misspelt_keyword_lists_the_right_ones(plain_tables):
         jr.Recurrent(RECURRENT, basline="weibull")
 
 
-def test_other_data_of_any_size_compile_nothing(plain_fit, monkeypatch):
-    def refuse(*_):
-        raise AssertionError("The model was compiled again.")
-
-    monkeypatch.setattr(compiling, "density_function", refuse)
-    monkeypatch.setattr(density, "_LOADED", {})
-    assert not short_fit(*simulate(Truth(), 90, seed=9), seed=1).converged
+def test_pytensors_flags_and_a_lack_of_compilers_and_caches_change_no_draw(plain_tables, tmp_path):
+    for name, table in zip(("visits", "events"), plain_tables, strict=True):
+        table.to_pickle(tmp_path / name)
+    script = f"""
+import pandas as pd, jointrec_bayes as jr
+tables = pd.read_pickle("visits"), pd.read_pickle("events")
+model = jr.JointModel({MARKER!r}, {RECURRENT!r})
+model.fit(*tables, draws=30, tune=50, seed=5, progress=False).save("fit.nc")
+"""
+    flags = f"floatX=float32,numba__cache=False,cxx=,base_compiledir={tmp_path / 'pytensor'}"
+    settings = {"PYTENSOR_FLAGS": flags, "NUMBA_DISABLE_JIT": "1", "PATH": ""}
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | settings, check=True
+    )
+    with pytest.warns(jr.ConvergenceWarning):
+        found = jr.load(tmp_path / "fit.nc")
+    assert found.idata.posterior.equals(short_fit(*plain_tables, seed=5).idata.posterior)

@@ -16,7 +16,6 @@ from scipy import stats
 
 import jointrec_bayes as jr
 from jointrec_bayes.planning import keeping, running
-from jointrec_bayes.sampling import density
 
 PEOPLE = pd.DataFrame({"trt": [0, 1] * 50})
 COUNTS = jr.JointModel(
@@ -107,15 +106,11 @@ def test_scenarios_share_their_people_and_functions_are_drawn_anew():
     assert study.estimates.truth.nunique() == 2
 
 
-def test_one_seed_gives_one_answer_on_any_number_of_workers_and_compiles_once(monkeypatch):
-    loads, load = [], density._load_or_compile
-    monkeypatch.setattr(density, "_LOADED", {})
-    monkeypatch.setattr(density, "_load_or_compile", lambda *a: loads.append(1) or load(*a))
+def test_one_seed_gives_one_answer_on_any_number_of_workers():
     analyses = {"default": jr.JointModel(MARKER, RECURRENT)}
     run = partial(of_joint, visit_times=range(5), analyses=analyses, replicates=3)
     alone, together = run(), run(workers=2)
     pd.testing.assert_frame_equal(alone.estimates, together.estimates, check_exact=True)
-    assert len(loads) == 1
     assert not alone.estimates.equals(run(seed=1).estimates)
     truth = alone.summary().truth["stated", "default", "recurrent"]
     assert truth["slope(y)"] == pytest.approx(-0.7)

@@ -13,7 +13,7 @@ from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
 from jointrec_bayes.design.measurements import Measurements, measurements
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
-from jointrec_bayes.likelihood.gaussian import solve_lower
+from jointrec_bayes.gaussian import solve_lower
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
 from jointrec_bayes.likelihood.markers import effects_root
 from jointrec_bayes.ops import NUMPY

@@ -68,7 +68,8 @@ class Normal(Family):
 
     def log_below(self, xp: Ops, x: Array, scales: Scales) -> Array:
         """Give the log chance that e is at most x."""
-        return xp.log_ndtr(x)
+        distance = xp.where(x < 0, -x, x) * 0.5**0.5
+        return _either_tail(xp, x, xp.log(0.5 * xp.erfcx(distance)) - distance * distance)
 
     def newton(self, y: np.ndarray, eta: np.ndarray, scales: Scales) -> tuple[Array, Array]:
         return (y - eta) / scales[0] ** 2, 0 * y + 1 / scales[0] ** 2
@@ -109,7 +110,7 @@ class StudentT(Normal):
         log_tail = (
             xp.log(area / (2 * half)) - half * xp.log1p(x * x / scales[1]) - _log_beta(xp, half)
         )
-        return xp.where(x < 0, log_tail, xp.log1p(-xp.exp(log_tail)))
+        return _either_tail(xp, x, log_tail)
 
     def newton(self, y: np.ndarray, eta: np.ndarray, scales: Scales) -> tuple[Array, Array]:
         sigma, nu = scales
@@ -213,6 +214,11 @@ FAMILIES: dict[str, Family] = {
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
 }
+
+
+def _either_tail(xp: Ops, x: Array, log_tail: Array) -> Array:
+    """Give the log chance below x of a symmetric distribution, from that beyond x."""
+    return xp.where(x < 0, log_tail, xp.log1p(-xp.exp(log_tail)))
 
 
 def _log_beta(xp: Ops, a: Array) -> Array:

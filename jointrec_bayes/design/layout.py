@@ -21,7 +21,7 @@ type Role = Literal["coefficient", "baseline", "scale", "correlation"]
 class Parameter:
     """A named parameter. Scales are positive, and correlations lie between -1 and 1."""
 
-    # A compiled density is looked up by its structure's repr, which names do not affect.
+    # A density's graph is looked up by its structure's repr, which names do not affect.
     part: str = field(repr=False)
     term: str = field(repr=False)
     role: Role

@@ -10,23 +10,24 @@ from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.design.segments import moments
-from jointrec_bayes.graph.model import PORTABLE, declare
+from jointrec_bayes.graph.model import PYTENSOR, declare, in_doubles
 from jointrec_bayes.likelihood.intensity import Linear, extend
 from jointrec_bayes.likelihood.target import Target, map_arrays
 from jointrec_bayes.spec.factors import Link
 
 
+@in_doubles()
 def named_model(blueprint: Blueprint, cohort: Cohort, target: Target) -> pm.Model:
     """Declare a target, and name its value, slope and log intensity at the stop of each row."""
     layout, rows = blueprint.layout, cohort.rows
     coords = {group.dimension: group.terms for group in layout.groups}
     with pm.Model(coords=coords | {"row": np.arange(len(rows))}) as model:
         always_latent = replace(target, latent=len(layout.sds))
-        theta, effects = declare(_as_constants(always_latent), PORTABLE)
+        theta, effects = declare(_as_constants(always_latent))
         for group in layout.groups:
             pm.Deterministic(group.variable, theta[group.positions], dims=group.dimension)
         extended, variable = (
-            extend(PORTABLE, layout, theta),
+            extend(PYTENSOR, layout, theta),
             {g.part: g.variable for g in layout.groups},
         )
 
@@ -50,4 +51,4 @@ def named_model(blueprint: Blueprint, cohort: Cohort, target: Target) -> pm.Mode
 
 
 def _as_constants[T](held: T) -> T:
-    return map_arrays(held, lambda array, _: pt.constant(array))
+    return map_arrays(held, pt.constant)

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from jointrec_bayes.design.arrays import CohortArrays
-from jointrec_bayes.likelihood.frailty import TINY, FrailtyPosterior, Tally, expected_at_mode
-from jointrec_bayes.likelihood.gaussian import (
+from jointrec_bayes.gaussian import (
     Gaussian,
     Vector,
     cholesky,
@@ -12,6 +11,7 @@ from jointrec_bayes.likelihood.gaussian import (
     solve_lower,
     solve_upper,
 )
+from jointrec_bayes.likelihood.frailty import TINY, FrailtyPosterior, Tally, expected_at_mode
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, exact_over_stand_in
 from jointrec_bayes.ops import Array, Ops, pick

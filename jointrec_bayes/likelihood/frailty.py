@@ -9,7 +9,8 @@ from jointrec_bayes.design.layout import Frailty
 from jointrec_bayes.design.quadrature import NormalRule
 from jointrec_bayes.ops import Array, Ops, pick
 
-TINY = 1e-200
+# A gradient divides by its square.
+TINY = 1e-150
 
 
 class Tally(NamedTuple):

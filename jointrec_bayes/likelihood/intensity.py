@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from jointrec_bayes.design.arrays import Exposure
 from jointrec_bayes.design.layout import ONE, Layout
 from jointrec_bayes.design.predictor import Block, Predictor
-from jointrec_bayes.likelihood.gaussian import Vector
+from jointrec_bayes.gaussian import Vector
 from jointrec_bayes.ops import Array, Ops
 
 
@@ -64,7 +64,7 @@ class Linear:
     def by_subject(self, xp: Ops, values: Array, size: int) -> Array:
         """Add up values (..., nodes, segments) over each subject's nodes."""
         totals, subject = values.sum(axis=-2), self.predictor.subject
-        return totals if subject is None else xp.sum_by(totals + 0 * subject, subject, size)
+        return totals if subject is None else xp.sum_by(totals, subject, size)
 
     def _beyond_knot(self, cube: tuple[int, int], features: Vector) -> Array:
         gap = features[cube[0]] - self.predictor.bends[cube[0]].knots[cube[1]]

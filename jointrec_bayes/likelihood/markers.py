@@ -2,13 +2,11 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from jointrec_bayes.design.arrays import CohortArrays
 from jointrec_bayes.design.families import FAMILIES, LOG_ROOT_2PI, Normal
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.measurements import Remainder
-from jointrec_bayes.likelihood.gaussian import (
+from jointrec_bayes.gaussian import (
     Gaussian,
     Triangle,
     Vector,
@@ -20,9 +18,6 @@ from jointrec_bayes.likelihood.gaussian import (
 )
 from jointrec_bayes.ops import Array, Ops, pick
 
-FEW_EFFECTS = 2
-"""Up to this many random effects, a graph is fastest and smallest written entry by entry."""
-
 
 class Evidence(NamedTuple):
     """The measurements' log likelihood as `at_zero` + `pull`'b - b'`precision` b / 2."""
@@ -32,18 +27,9 @@ class Evidence(NamedTuple):
     precision: dict[tuple[int, int], Array]
 
 
-def covariance_root(xp: Ops, layout: Layout, theta: Array) -> Array:
-    """Factor the random effects' covariance as D = L L', with shape (..., effects, effects)."""
-    positions = layout.correlation_positions
-    correlation = theta[..., positions] * (positions > 0) + np.eye(len(positions))
-    return theta[..., layout.sds, None] * xp.cholesky(correlation)
-
-
 def effects_root(xp: Ops, layout: Layout, theta: Array) -> Triangle:
-    """Give the entries of `covariance_root`, shaped to broadcast over subjects."""
-    if (size := len(layout.sds)) > FEW_EFFECTS:
-        root = covariance_root(xp, layout, theta)
-        return [[root[..., i, j, None] for j in range(i + 1)] for i in range(size)]
+    """Factor the random effects' covariance as D = L L', shaped to broadcast over subjects."""
+    size = len(layout.sds)
     stated = {(row, column): pick(theta, k) for row, column, k in layout.correlations}
     sds = [pick(theta, k) for k in layout.sds]
     correlation = [[*(stated.get((i, j), 0.0) for j in range(i)), 1.0] for i in range(size)]

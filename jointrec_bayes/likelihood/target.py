@@ -1,20 +1,23 @@
-"""Everything that the posterior density reads, split into its structure and its arrays.
-
-Two targets of the same structure share one compiled density, whatever their arrays hold.
-"""
+"""Everything that the posterior density reads: its structure, and its arrays."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from jointrec_bayes.design.arrays import CohortArrays, Exposure, LateEntry
-from jointrec_bayes.design.predictor import Block
+from jointrec_bayes.design.arrays import CohortArrays
+from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.likelihood.coordinates import Coordinates
 
-type Shape = tuple[int | None, ...]
+
+@dataclass(frozen=True)
+class Paged:
+    """An array that differs between pages of subjects, which are the first axis of `values`."""
+
+    values: np.ndarray
+    is_index: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,8 +35,7 @@ class Target:
     """A posterior, or without `arrays` a prior.
 
     NUTS moves in `coordinates`, and in `latent` standard normal scores for each subject. If
-    `event_aware`, the scores are whitened against the events as well as the measurements. A target
-    for a `share` of the subjects takes that share of the log prior.
+    `event_aware`, the scores are whitened against the events as well as the measurements.
     """
 
     coordinates: Coordinates
@@ -41,7 +43,6 @@ class Target:
     arrays: CohortArrays | None
     latent: int
     event_aware: bool
-    share: np.ndarray = field(default_factory=lambda: np.ones(1))
 
     @property
     def subjects(self) -> int:
@@ -53,15 +54,17 @@ class Target:
         """The number of dimensions in which NUTS moves."""
         return len(self.coordinates.layout) + self.latent * self.subjects
 
-    def flatten(self) -> tuple[str, list[np.ndarray]]:
-        """Describe the structure in words, and list the arrays."""
-        arrays: list[np.ndarray] = []
+    @property
+    def leaves(self) -> list[Any]:
+        """The arrays, in a fixed order."""
+        found: list[Any] = []
+        map_arrays(self, found.append)
+        return found
 
-        def describe(array: np.ndarray, shape: Shape) -> tuple[str, Shape]:
-            arrays.append(np.ascontiguousarray(array))
-            return array.dtype.name, shape
-
-        return repr(map_arrays(self, describe)), arrays
+    @property
+    def structure(self) -> str:
+        """A text that two targets share if one graph serves both, whatever their arrays hold."""
+        return repr(map_arrays(self, lambda array: (isinstance(array, Paged), array_type(array))))
 
 
 def prior_families(priors: PriorSet) -> tuple[PriorFamily, ...]:
@@ -85,19 +88,23 @@ def prior_families(priors: PriorSet) -> tuple[PriorFamily, ...]:
     return tuple(families)
 
 
-def map_arrays(held: Any, convert: Callable[[np.ndarray, Shape], Any], loose: int = 0) -> Any:
-    """Replace every array in nested tuples and dataclasses, in a fixed order.
+def array_type(array: np.ndarray | Paged) -> tuple[str, tuple[int | None, ...]]:
+    """Give an array's dtype and its shape, with None on each axis that does not broadcast."""
+    if isinstance(array, Paged):
+        dtype, shape = "int64" if array.is_index else "float64", array.values.shape[1:]
+    else:
+        dtype, shape = array.dtype.name, array.shape
+    return dtype, tuple(1 if length == 1 else None for length in shape)
 
-    `convert` also gets the shape to compile for. Its last `loose` axes count subjects, segments or
-    nodes, and are None unless they broadcast.
-    """
-    if isinstance(held, np.ndarray):
-        lengths = enumerate(held.shape, start=-held.ndim)
-        return convert(held, tuple(n if axis < -loose or n == 1 else None for axis, n in lengths))
+
+def map_arrays(held: Any, convert: Callable[[Any], Any]) -> Any:
+    """Replace every array in nested tuples and dataclasses, in a fixed order."""
+    if isinstance(held, np.ndarray | Paged):
+        return convert(held)
     if isinstance(held, tuple):
-        return tuple(map_arrays(item, convert, loose) for item in held)
-    if is_dataclass(held) and not isinstance(held, type):
-        loose = {CohortArrays: 1, Exposure: 2, LateEntry: 2, Block: 1}.get(type(held), loose)
-        mapped = {f.name: map_arrays(getattr(held, f.name), convert, loose) for f in fields(held)}
-        return replace(held, **mapped)
+        return tuple(map_arrays(item, convert) for item in held)
+    if is_dataclass(held) and not isinstance(held, type | Layout):
+        return replace(
+            held, **{f.name: map_arrays(getattr(held, f.name), convert) for f in fields(held)}
+        )
     return held

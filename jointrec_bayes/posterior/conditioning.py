@@ -14,8 +14,8 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.arrays import CohortArrays, cohort_arrays
 from jointrec_bayes.design.quadrature import Resolution, normal_rule
+from jointrec_bayes.gaussian import Gaussian, Vector, dot, log_determinant, solve_lower
 from jointrec_bayes.likelihood.events import Events
-from jointrec_bayes.likelihood.gaussian import Gaussian, Vector, dot, log_determinant, solve_lower
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root, given_measurements
 from jointrec_bayes.ops import NUMPY

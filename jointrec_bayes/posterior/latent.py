@@ -8,8 +8,8 @@ from scipy.special import gammaln, stdtrit
 
 from jointrec_bayes.design.layout import Layout
 from jointrec_bayes.design.quadrature import quasi_random
+from jointrec_bayes.gaussian import Vector
 from jointrec_bayes.likelihood.frailty import FrailtyPosterior
-from jointrec_bayes.likelihood.gaussian import Vector
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_from_prior, effects_root
 from jointrec_bayes.ops import NUMPY, pick

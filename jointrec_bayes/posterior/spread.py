@@ -5,7 +5,7 @@ import numpy as np
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import exposure, moments
-from jointrec_bayes.likelihood.gaussian import dot
+from jointrec_bayes.gaussian import dot
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_root
 from jointrec_bayes.ops import NUMPY

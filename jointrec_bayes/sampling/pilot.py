@@ -14,7 +14,7 @@ from jointrec_bayes.errors import DataError
 from jointrec_bayes.likelihood.coordinates import Coordinates
 from jointrec_bayes.likelihood.target import Target
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.sampling.density import bind
+from jointrec_bayes.sampling.density import Density
 
 _NEWTON_STEPS = 60
 _PROBE = 1e-4
@@ -22,45 +22,53 @@ _PROBE = 1e-4
 _ROUGHNESS_STEP = 0.7
 
 
-def climb(target: Target, free: list[int]) -> Target:
-    """Centre the coordinates `free` on their mode, by Newton's method, and whiten them there."""
+def climb(target: Target, *stages: list[int]) -> Target:
+    """Centre each set of coordinates in turn on their mode, and whiten them there."""
+    density, coordinates = Density(target), target.coordinates
+    shift, basis = np.zeros(len(coordinates.layout)), np.eye(len(coordinates.layout))
+    for free in filter(None, stages):
+        shift, basis[free] = _newton(density, shift, basis[free])
+    centre, root = coordinates.centre + shift @ coordinates.root, basis @ coordinates.root
+    return replace(target, coordinates=replace(coordinates, centre=centre, root=root))
+
+
+def _newton(
+    density: Density, point: np.ndarray, basis: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Climb from a point along the rows of `basis`. Give the mode, and a basis that whitens it."""
+    scores = np.zeros(density.size - len(point))
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def at(position: np.ndarray) -> tuple[float, np.ndarray]:
+        height, gradient = density(np.append(position, scores))
+        return height, basis @ gradient[: len(point)]
+
     for _ in range(_NEWTON_STEPS):
-        density, origin = bind(target), np.zeros(target.size)
-        height, gradient = density(origin)
+        height, gradient = at(point)
         if not np.isfinite(height):
             raise DataError(
                 "The model's density is not finite at its starting values. Look for extreme "
                 "covariates or offsets, and for priors that rule out the data."
             )
-        slopes = []
-        for k in free:
-            origin[k] = _PROBE
-            slopes.append(density(origin)[1][free])
-            origin[k] = 0
-        curvature = (gradient[free] - np.nan_to_num(slopes)) / _PROBE
+        slopes = [at(point + _PROBE * direction)[1] for direction in basis]
+        curvature = (gradient - np.nan_to_num(slopes)) / _PROBE
         sharpness, axes = np.linalg.eigh((curvature + curvature.T) / 2)
         whiten = axes / np.sqrt(np.maximum(np.abs(sharpness), 0.05)) @ axes.T
-        step = whiten @ whiten @ gradient[free]
-        has_arrived = step @ gradient[free] < 1e-3 and np.abs(sharpness).min() > 0.05
+        step = whiten @ whiten @ gradient
+        has_arrived = step @ gradient < 1e-3 and np.abs(sharpness).min() > 0.05
         for _ in range(40):
-            origin[free] = step
-            if density(origin)[0] >= height:
+            if at(point + step @ basis)[0] >= height:
                 break
             step = step / 2
-        centre, root = target.coordinates.centre, target.coordinates.root.copy()
-        centre = centre + step @ root[free]
-        root[free] = whiten @ root[free]
-        target = replace(target, coordinates=replace(target.coordinates, centre=centre, root=root))
+        point, basis = point + step @ basis, whiten @ basis
         if has_arrived:
             break
-    return target
+    return point, basis
 
 
 def two_stage_start(target: Target, marker_parameters: list[int]) -> Target:
     """Fit the markers with the links at zero, then everything but the baselines' roughness."""
-    if marker_parameters:
-        target = climb(target, marker_parameters)
-    return climb(target, _without_roughness(target.coordinates))
+    return climb(target, marker_parameters, _without_roughness(target.coordinates))
 
 
 def tuned(target: Target) -> Target:

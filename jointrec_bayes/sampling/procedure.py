@@ -17,10 +17,8 @@ from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.quadrature import Resolution
 from jointrec_bayes.errors import require_choice, require_count
 from jointrec_bayes.likelihood.coordinates import first_coordinates
-from jointrec_bayes.likelihood.markers import FEW_EFFECTS
 from jointrec_bayes.likelihood.target import Target, prior_families
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.sampling.density import bind
 from jointrec_bayes.sampling.diagnostics import MAX_QUADRATURE_SHIFT, Diagnostics, worst_mixing
 from jointrec_bayes.sampling.nuts import Settings, run_nuts
 from jointrec_bayes.sampling.pilot import retuned, tuned, two_stage_start
@@ -34,8 +32,8 @@ _TOLERANCE = MAX_QUADRATURE_SHIFT / 2.5
 _PILOT = Resolution(time=10, frailty=11, effects=5, staggered=True)
 # Three frailty nodes fail in the right tail of its sd, which a few probes can miss.
 _FEWEST = Resolution(time=2, frailty=5, effects=3)
-# Whitening against the events triples the cost of a gradient and of compiling. With this many
-# events a subject it is used from the start, and with the fewer only after a run that mixed badly.
+# Whitening against the events triples the cost of a gradient. With this many events a
+# subject it is used from the start, and with the fewer only after a run that mixed badly.
 _MANY_EVENTS, _SOME_EVENTS = 50, 2
 
 
@@ -87,7 +85,7 @@ def first_target(blueprint: Blueprint, cohort: Cohort | None, priors: PriorSet) 
 
 def _linked_events(blueprint: Blueprint, cohort: Cohort | None) -> float:
     """Count the events a subject against which the random effects could be whitened."""
-    if cohort is None or not 0 < len(blueprint.layout.sds) <= FEW_EFFECTS:
+    if cohort is None or not blueprint.layout.sds:
         return 0.0
     return sum(cohort.count(p.name).mean() for p in blueprint.spec.processes if p.parsed.links)
 
@@ -128,7 +126,6 @@ def sample(
 ) -> tuple[np.ndarray, xr.Dataset, Diagnostics]:
     """Draw parameters (chains, draws, parameters), and rerun while a check fails."""
     target = first_target(blueprint, cohort, priors)
-    bind(target)
     began = time.process_time()
     # The chains are the parallelism; threads inside each small product would only fight them.
     with threadpool_limits(1):

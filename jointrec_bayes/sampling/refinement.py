@@ -9,7 +9,7 @@ import numpy as np
 from jointrec_bayes.design.arrays import CohortArrays
 from jointrec_bayes.design.quadrature import Resolution
 from jointrec_bayes.likelihood.target import Target
-from jointrec_bayes.sampling.density import bind
+from jointrec_bayes.sampling.density import Density
 
 type Layer = Callable[[Resolution], CohortArrays]
 
@@ -69,6 +69,8 @@ class ErrorGauge:
 
     def _densities(self, resolution: Resolution) -> np.ndarray:
         if resolution not in self.known:
-            density = bind(replace(self.target, arrays=self.lay_out(resolution)))
+            density = Density(
+                replace(self.target, arrays=self.lay_out(resolution)), with_gradient=False
+            )
             self.known[resolution] = np.array([density(point)[0] for point in self.points])
         return self.known[resolution]

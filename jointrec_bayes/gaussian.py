@@ -33,7 +33,8 @@ class Gaussian:
 
 def dot(first: Vector, second: Vector) -> Array:
     """Sum the products of the entries that both vectors have."""
-    return sum(a * b for a, b in zip(first, second, strict=False))
+    products = [a * b for a, b in zip(first, second, strict=False)]
+    return sum(products[1:], products[0]) if products else 0.0
 
 
 def cholesky(xp: Ops, matrix: Triangle) -> Triangle:
@@ -41,7 +42,7 @@ def cholesky(xp: Ops, matrix: Triangle) -> Triangle:
     root: Triangle = []
     for entries in matrix:
         row = solve_lower(root, entries[:-1])
-        root.append([*row, xp.sqrt(entries[-1] - dot(row, row))])
+        root.append([*row, xp.sqrt(_less(entries[-1], row, row))])
     return root
 
 
@@ -49,7 +50,7 @@ def solve_lower(root: Triangle, vector: Vector) -> Vector:
     """Solve L x = vector."""
     solution: Vector = []
     for row, entry in zip(root, vector, strict=True):
-        solution.append((entry - dot(row, solution)) / row[-1])
+        solution.append(_less(entry, row, solution) / row[-1])
     return solution
 
 
@@ -58,10 +59,17 @@ def solve_upper(root: Triangle, vector: Vector) -> Vector:
     solution: Vector = []
     for j in reversed(range(len(root))):
         below = [row[j] for row in root[j + 1 :]]
-        solution.insert(0, (vector[j] - dot(below, solution)) / root[j][j])
+        solution.insert(0, _less(vector[j], below, solution) / root[j][j])
     return solution
 
 
 def log_determinant(xp: Ops, root: Triangle) -> Array:
     """Give log det L."""
     return sum(xp.log(row[-1]) for row in root)
+
+
+def _less(entry: Array, first: Vector, second: Vector) -> Array:
+    """Give entry - dot(first, second), in one step for each product."""
+    for a, b in zip(first, second, strict=False):
+        entry = entry - a * b
+    return entry
