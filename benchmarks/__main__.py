@@ -7,6 +7,7 @@ from benchmarks.tables import markdown
 
 TABLES = {
     "hand-written": sampling.against_hand_written,
+    "first-fits": sampling.first_fits,
     "jmbayes2": sampling.against_jmbayes2,
     "jmbayes2-large": lambda: sampling.against_jmbayes2((5000,)),
     "families": markers.by_family,
@@ -16,6 +17,7 @@ TABLES = {
     "large-calls": calls.large_calls,
     "exports": exports.exports,
     "registry": registry.growth,
+    "registry-large": lambda: registry.growth((200_000,)),
     "backends": registry.backends,
     "replicates": replicates.overhead,
     "start-up": start_up.whole_processes,

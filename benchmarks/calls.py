@@ -49,7 +49,7 @@ def public_calls(
 def time_calls(subjects: int, name: str | None = None) -> dict[str, float]:
     """Time a warm fit, and then each call once."""
     model, visits, events = case(subjects) if name is None else varied(name, subjects)
-    model.pymc(visits, events)  # Imports the libraries, and loads the kernel.
+    model.pymc(visits, events)  # Imports the libraries, and makes the sampler's kernels.
     jr.plot.rate_ratios  # noqa: B018 (imports Matplotlib)
     fits = []
     seconds = {

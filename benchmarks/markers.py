@@ -1,8 +1,4 @@
-"""Sampling and compiling, for each family of marker and for one to five markers."""
-
-import os
-import tempfile
-import time
+"""Sampling, for each family of marker and for one to five markers."""
 
 import numpy as np
 import pandas as pd
@@ -37,30 +33,24 @@ def measure(family: str, count: int) -> dict[str, float]:
         jr.Recurrent(f"Surv(start, stop, event) ~ {' + '.join(links)}", baseline="weibull"),
     )
     tables = model.simulate(truth, SUBJECTS, visit_times=np.arange(8) / 2, follow_up=4, seed=1)
-    began = time.process_time()
+    model.pymc(*tables)  # Builds the graph and most kernels, which `first_fits` times.
     fit = model.fit(*tables, seed=1, progress=False)
     ess, seconds = fit.summary()["ess_bulk"], fit.diagnostics.cpu_seconds
     return {
-        "compiling, CPU s": time.process_time() - began - seconds,
-        "sampling, CPU s": seconds,
+        "CPU s": seconds,
         "lowest ESS/s": ess.min() / seconds,
         "association ESS/s": ess["recurrent"][list(links)].min() / seconds,
     }
 
 
-def cold(family: str, count: int) -> dict[str, float]:
-    """Measure with an empty compile cache."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["JOINTREC_CACHE"] = folder
-        return measure(family, count)
-
-
 def by_family() -> pd.DataFrame:
     """Time one marker of each family."""
     table = pd.DataFrame({family: isolated(measure, family, 1) for family in FAMILIES}).T
-    return table.drop(columns="compiling, CPU s").rename_axis("family")
+    return table.rename_axis("family")
 
 
 def by_number(counts: tuple[int, ...] = (1, 3, 5)) -> pd.DataFrame:
     """Time one, three and five Gaussian markers."""
-    return pd.DataFrame({k: isolated(cold, "gaussian", k) for k in counts}).T.rename_axis("markers")
+    return pd.DataFrame({k: isolated(measure, "gaussian", k) for k in counts}).T.rename_axis(
+        "markers"
+    )

@@ -12,7 +12,7 @@ from benchmarks.measuring import isolated, peak_gigabytes
 
 
 def measure(subjects: int, options: dict) -> dict[str, float]:
-    """Time one whole `fit` call, after a small one has filled the compile cache."""
+    """Time one whole `fit` call, after a small one has imported the libraries."""
     model, visits, events = case(subjects)
     model.pymc(*case(50)[1:])
     began = time.perf_counter(), time.process_time()

@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import tempfile
+import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from benchmarks.cases import REAL, case, data_folder
+from benchmarks.cases import REAL, VARIED, case, data_folder, varied
 from benchmarks.measuring import isolated, peak_gigabytes
 from jointrec_bayes.sampling.diagnostics import MAX_R_HAT, MIN_ESS, mixing
 
@@ -17,8 +19,9 @@ BURN_IN = 500  # JMbayes2's default.
 
 
 def ours(name: str | int) -> dict[str, float]:
-    """Fit with defaults. The seconds count warm-up, starting values and checks, not compiling."""
+    """Fit with defaults, after `first_fit`'s costs. The seconds count all but reading the data."""
     model, visits, events = case(name)
+    model.pymc(visits, events)
     fit = model.fit(visits, events, seed=1, progress=False)
     assert fit.converged
     ess, seconds = fit.summary()["ess_bulk"], fit.diagnostics.cpu_seconds
@@ -29,6 +32,37 @@ def ours(name: str | int) -> dict[str, float]:
         "association ESS/s": ess[is_link].min() / seconds,
         "peak GB": peak_gigabytes(),
     }
+
+
+def first_fit(name: str | int, seed: int) -> dict[str, float]:
+    """Give the CPU seconds of a process's first fit, after imports, and of the same fit again."""
+    model, visits, events = varied(name, 1000) if name in VARIED else case(name)
+    for module in ("jointrec_bayes.sampling.procedure", "arviz_stats.base"):
+        import_module(module)
+    seconds = {}
+    for which in ("first fit", "second fit"):
+        began = time.process_time()
+        fit = model.fit(visits, events, seed=seed, progress=False)
+        seconds[which] = time.process_time() - began
+    assert fit.converged
+    return seconds | {"reruns": fit.diagnostics.runs - 1}
+
+
+def first_fits(seeds: int = 3) -> pd.DataFrame:
+    """Compare first fits with second ones and, on real data, with JMbayes2's whole process."""
+    rows, has_peer = {}, has_jmbayes2()
+    for name in (*(REAL if data_folder() else ()), 500, *VARIED):
+        runs = pd.DataFrame(
+            [isolated(first_fit, name, k) for k in range(seeds if name in REAL else 1)]
+        )
+        rows[name] = dict(runs.median()) | {
+            "slowest first fit": runs["first fit"].max(),
+            "reruns": runs["reruns"].sum(),
+        }
+        if name in REAL and has_peer:
+            whole = jmbayes2(name, BURN_IN + 3000)[2]
+            rows[name] |= {"JMbayes2": whole, "share": rows[name]["first fit"] / whole}
+    return pd.DataFrame(rows).T.rename_axis("CPU s")
 
 
 def hand_written(subjects: int) -> float:

@@ -23,23 +23,18 @@ jr.load("{folder}/fit.nc").forecast(horizon=0.5, landmark=1, ids=0)
 """
 SCRIPTS = {
     "import": "import jointrec_bayes",
-    "converged fit of 500, cold cache": _FIT,
-    "converged fit of 500, warm cache": _FIT,
+    "converged fit of 500": _FIT,
     "load and forecast one patient": _FORECAST,
 }
 
 
 def whole_processes() -> pd.DataFrame:
-    """Run the scripts in order, sharing one compile cache that starts empty."""
+    """Run the scripts in order. The package keeps nothing on disk between them."""
     seconds = {}
     with tempfile.TemporaryDirectory() as folder:
-        caches = {
-            "JOINTREC_CACHE": folder,
-            "PYTHONPYCACHEPREFIX": folder,
-            "PYTHONDONTWRITEBYTECODE": "",
-        }
+        caches = {"PYTHONPYCACHEPREFIX": folder, "PYTHONDONTWRITEBYTECODE": ""}
         # An installed package has its bytecode.
-        imports = "import jointrec_bayes, jointrec_bayes.graph.compiling, nutpie, arviz_stats.base"
+        imports = "import jointrec_bayes, jointrec_bayes.sampling.procedure, arviz_stats.base"
         subprocess.run([sys.executable, "-c", imports], check=True, env=os.environ | caches)
         for name, script in SCRIPTS.items():
             before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])

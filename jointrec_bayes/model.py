@@ -128,14 +128,16 @@ class JointModel:
             exactly one run, and a failed check only warns.
         chains : int
         cores : int, optional
-            How many chains run at once. By default, as many as there are cores.
+            How many cores to use; by default, all. With more cores than chains, a large cohort's
+            subjects are shared among them.
         progress : bool
             Whether to show progress, in a terminal or a notebook.
         prior_only : bool
             Sample the prior. The data then only set its scale.
         backend : {"numba", "jax"}
-            ``"jax"`` evaluates the same graph in double precision on JAX's default device. It
-            needs the ``jax`` extra, and is meant for a GPU, where its speed is unmeasured.
+            ``"numba"`` runs on the CPU, through Numba's LLVM library. ``"jax"`` evaluates the same
+            graph in double precision on JAX's default device. It needs the ``jax`` extra, and is
+            meant for a GPU, where its speed is unmeasured.
 
         Warns
         -----

@@ -11,6 +11,7 @@ from densities import assert_density_is_right, target_of
 import jointrec_bayes as jr
 from jointrec_bayes.design.quadrature import normal_rule
 from jointrec_bayes.likelihood import pages
+from jointrec_bayes.posterior import batching
 
 BENT = "ns(value(y), knots=c(0.5), boundary_knots=c(-1, 2))"
 FAMILIES = {
@@ -194,6 +195,30 @@ def test_the_sampled_density_is_the_likelihood_and_has_its_gradient(case, monkey
     # No gradient passes through the placing of a frailty's nodes, which only a fine rule forgives.
     arrays = replace(target.arrays, frailty_rule=normal_rule(1, 65))
     assert_density_is_right(replace(target, arrays=arrays, event_aware=bool(CASES.index(case) % 2)))
+
+
+@pytest.mark.parametrize("case", CASES[::4], ids=str)
+def test_predictions_are_the_same_on_a_tape_as_in_numpy(case, monkeypatch):
+    posterior = case.given(9)[0]._posterior
+    draws = posterior.draws * np.random.default_rng(0).uniform(
+        0.95, 1.05, (1, 5, posterior.draws.shape[-1])
+    )
+    result = replace(case.given(9)[0]._result, posterior=replace(posterior, draws=draws))
+
+    def predictions(least_work):
+        monkeypatch.setattr(batching, "WORTH_A_TAPE", least_work)
+        fit = jr.Fit(replace(result, posterior=replace(result.posterior)))
+        tables = [
+            fit.trajectory([0.7, 1]),
+            fit.intensity([0.7, 1]),
+            fit.forecast(horizon=[0.3, 0.6], landmark=case.start),
+            fit.count_distribution(horizon=0.3, landmark=case.start, most=2),
+            fit.population([1.0]),
+        ]
+        numbers = [each.select_dtypes(float).to_numpy().ravel() for each in tables]
+        return np.concatenate([*numbers, fit.log_likelihood(thin=2).to_numpy().ravel()])
+
+    np.testing.assert_allclose(predictions(0), predictions(np.inf), rtol=1e-8, atol=1e-12)
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

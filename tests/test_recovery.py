@@ -80,7 +80,9 @@ def test_informative_visits():
 
 def test_mixed_families_with_area_average_and_lag():
     rng, size = np.random.default_rng(24), 300
-    b = rng.multivariate_normal([0, 0, 0], 0.4 + 0.6 * np.eye(3), size).T[..., None]
+    # The default factor, an SVD with equal singular values, would differ between processors.
+    b = rng.multivariate_normal([0, 0, 0], 0.4 + 0.6 * np.eye(3), size, method="cholesky")
+    b = b.T[..., None]
     visits = schedule(size)
     at_visits = b[:, visits.id, 0] + np.array([[0.3], [-0.2], [0.1]]) * visits.time.to_numpy()
     visits["a"] = rng.uniform(size=len(visits)) < expit(at_visits[0])

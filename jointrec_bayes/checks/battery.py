@@ -1,15 +1,13 @@
 """Run every check that applies to a fit."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from jointrec_bayes.checks import discrepancies, visiting
-from jointrec_bayes.checks.conditioned import conditioned
+from jointrec_bayes.checks.conditioned import Conditioned, conditioned
 from jointrec_bayes.checks.findings import LEVEL, LEVEL_OF_ALL, Finding, Findings
 from jointrec_bayes.checks.identifiability import identifiability, prior_sensitivity
 from jointrec_bayes.checks.ledgers import effects_ledger, event_ledger, marker_ledger, moving_links
@@ -50,8 +48,7 @@ def check(result: Result, groups: pd.DataFrame, rng: np.random.Generator) -> Fin
     posterior = result.posterior
     findings = [_sampling(result.diagnostics)] if result.diagnostics else []
     if not posterior.prior_only:
-        with threadpool_limits(1):
-            tests = list(_tests(posterior, groups, rng))
+        tests = list(_tests(posterior, groups, rng))
         level = min(LEVEL, LEVEL_OF_ALL / max(1, sum(not np.isnan(each.p) for each in tests)))
         findings += [replace(each, flag=bool(each.p <= level)) for each in tests]
     if result.priors:
@@ -118,18 +115,24 @@ def _tests(
 def _ledgers(
     posterior: Posterior, cuts: list[np.ndarray], rng: np.random.Generator
 ) -> dict[tuple[str, str], pd.DataFrame]:
-    blueprint, pieces = posterior.blueprint, defaultdict(list)
+    blueprint = posterior.blueprint
     # Those who survive to a truncated entry are not a sample from the effects' distribution.
     are_selected = blueprint.spec.truncated and np.any(posterior.cohort.entry > 0)
-    for some in conditioned(posterior, _POINTS, rng):
+
+    def ledgers(some: Conditioned) -> dict[tuple[str, str], pd.DataFrame]:
+        found = {}
         for marker in blueprint.markers:
-            pieces["marker", marker.part.name].append(marker_ledger(some, marker))
+            found["marker", marker.part.name] = marker_ledger(some, marker)
             if marker.effects and not are_selected:
-                pieces["effects", marker.part.name].append(effects_ledger(some, marker))
+                found["effects", marker.part.name] = effects_ledger(some, marker)
         for k, process in enumerate(blueprint.processes):
-            ledger = event_ledger(some, k, cuts[k], moving_links(process))
-            pieces["events", process.part.name].append(ledger)
-    return {key: pd.concat(tables, ignore_index=True) for key, tables in pieces.items()}
+            found["events", process.part.name] = event_ledger(
+                some, k, cuts[k], moving_links(process)
+            )
+        return found
+
+    pieces = conditioned(posterior, _POINTS, rng, ledgers)
+    return {key: pd.concat([each[key] for each in pieces], ignore_index=True) for key in pieces[0]}
 
 
 def _quartiles(posterior: Posterior, process: ProcessDesign) -> np.ndarray:

@@ -63,10 +63,8 @@ def _over_time(posterior: Posterior, k: int) -> pd.DataFrame:
 
 
 def _gaps(posterior: Posterior, k: int) -> pd.DataFrame:
-    rng, cohort = np.random.default_rng(1), posterior.cohort
-    ledger = _gather(
-        posterior, 64, lambda some: event_ledger(some.one_draw(rng), k, np.empty(0), [])
-    )
+    cohort = posterior.cohort
+    ledger = _gather(posterior, 64, lambda some: event_ledger(some.one_draw(), k, np.empty(0), []))
     subject, earlier = expand(cohort.count(posterior.blueprint.spec.processes[k].name) + 1)
     gap = np.flatnonzero(earlier == 0)[ledger["subject"]] + ledger["earlier"].to_numpy()
     balance, ends = _balance(ledger, gap, len(subject)), ledger["time"].groupby(gap).max()
@@ -77,7 +75,7 @@ def _gaps(posterior: Posterior, k: int) -> pd.DataFrame:
 def _gather(
     posterior: Posterior, points: int, ledger: Callable[[Conditioned], pd.DataFrame]
 ) -> pd.DataFrame:
-    ledgers = map(ledger, conditioned(posterior, points, np.random.default_rng(0)))
+    ledgers = conditioned(posterior, points, np.random.default_rng(0), ledger)
     return pd.concat(ledgers).sort_values(["subject", "time"], ignore_index=True)
 
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import orth
 
-from jointrec_bayes.checks.conditioned import at_medians
 from jointrec_bayes.checks.findings import Finding
 from jointrec_bayes.posterior import marginal
 from jointrec_bayes.posterior.state import Posterior
@@ -44,7 +43,7 @@ class ScoreTest:
     @classmethod
     def of(cls, posterior: Posterior, rng: np.random.Generator) -> "ScoreTest":
         """Find the span of the subjects' scores. Stated parameters were not fitted: it is empty."""
-        size, centre = len(posterior.cohort), at_medians(posterior)
+        size, centre = len(posterior.cohort), posterior.at_medians
         signs = 2 * rng.integers(2, size=(_REPLICATES, size), dtype=np.int8) - 1
         if len(posterior.flat) == 1:
             return cls(np.empty((size, 0)), signs)

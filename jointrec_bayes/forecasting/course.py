@@ -19,9 +19,10 @@ class Course:
 
     With :math:`S = e^{-H}`, ``count`` is :math:`\int S \lambda`, ``any_event`` is
     :math:`\int \lambda e^{-\Lambda - H}`, and a cause's ``incidence`` is :math:`\int S h`.
+    The count of a process with memory takes `pieces` steps in each cell.
     """
 
-    def __init__(self, window: Window) -> None:
+    def __init__(self, window: Window, pieces: int) -> None:
         recurrent, causes = window.blueprint.recurrent, window.blueprint.causes
         self.window = window
         self.causes = [cause.part.name for cause in causes]
@@ -29,7 +30,7 @@ class Course:
         self.rates = {p.part.name: window.rates([p, *causes], _NODES) for p in recurrent}
         self.terminal_rates = window.rates(causes, _NODES) if causes and not recurrent else []
         self.recursions = {
-            p.part.name: Recursion(window, p) for p in recurrent if p.part.has_memory
+            p.part.name: Recursion(window, p, pieces) for p in recurrent if p.part.has_memory
         }
 
     def __call__(self, latent: Latent) -> dict[Label, np.ndarray]:
@@ -78,7 +79,7 @@ class Course:
 
 
 def _over_nodes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("...ksc,...ksc->...sc", first, second)
+    return (first * second).sum(axis=-3)
 
 
 @cache

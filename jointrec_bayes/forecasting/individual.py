@@ -1,5 +1,6 @@
 """Each subject's forecast from a landmark."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,17 @@ from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.errors import DataError, FormulaError, counted, listed, require_count
 from jointrec_bayes.forecasting.course import Course
 from jointrec_bayes.forecasting.recursion import Recursion
+from jointrec_bayes.forecasting.stepping import (
+    CHANCE_TOLERANCE,
+    COUNT_TOLERANCE,
+    Stepper,
+    counts_with_memory,
+    halving,
+    needed_pieces,
+    relative_change,
+)
 from jointrec_bayes.forecasting.window import Window
-from jointrec_bayes.posterior.averaging import Evaluator, report, weighted_draws
+from jointrec_bayes.posterior.averaging import Evaluator, Request, Weighted, report
 from jointrec_bayes.posterior.estimates import Estimates, read_times, refuse_too_large
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.posterior.subjects import Subjects
@@ -45,11 +55,14 @@ def forecast(
     """Summarise each subject's expected count, chance of any event, and survival."""
     posterior.warn_past_data(ends)
 
-    def prepare(subjects: np.ndarray, history: Cohort) -> Evaluator:
-        return Course(_window(posterior, history, ends[subjects]))
-
-    batches = weighted_draws(posterior, who, prepare, ends.shape[1], "forecast")
-    return report(batches, who, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
+    remembers = any(part.has_memory for part in posterior.blueprint.spec.recurrent)
+    pieces = (
+        _pieces(posterior, who, ends, counts_with_memory, COUNT_TOLERANCE)
+        if remembers
+        else np.ones(len(ends), int)
+    )
+    request = _request(posterior, who, ends, Course, pieces, "forecast")
+    return report(request, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
 
 
 def count_distribution(
@@ -67,18 +80,17 @@ def count_distribution(
     refuse_too_large(ends.size * (most + 1), 0)
     posterior.warn_past_data(ends)
 
-    def prepare(subjects: np.ndarray, history: Cohort) -> Evaluator:
-        recursion = Recursion(_window(posterior, history, ends[subjects]), process)
+    def chances(window: Window, pieces: int) -> Evaluator:
+        recursion = Recursion(window, process, pieces)
         return lambda latent: {
-            (None, str(k)): chances
-            for k, chances in enumerate(recursion.at_least(latent, most + 1))
+            (process.part.name, str(k)): each
+            for k, each in enumerate(recursion.at_least(latent, most + 1))
         }
 
-    at_least = np.ones((*ends.shape, most + 2))
-    task, width = "count distribution", most + 1
-    for batch in weighted_draws(posterior, who, prepare, ends.shape[1], task, width):
-        for k, chances in enumerate(batch.values.values(), start=1):
-            at_least[batch.subjects, :, k] = np.einsum("stp,sp->st", chances, batch.weights)
+    pieces = _pieces(posterior, who, ends, chances, CHANCE_TOLERANCE)
+    request = _request(posterior, who, ends, chances, pieces, "count distribution")
+    means = replace(request, quantities=most + 1).reduced(Weighted.means)
+    at_least = np.stack([np.ones(ends.shape), *means.values()], axis=-1)
     table = pd.DataFrame(
         {
             "id": who.cohort.ids.repeat(ends.shape[1] * (most + 1)),
@@ -90,6 +102,39 @@ def count_distribution(
     )
     table.attrs["left_out"] = who.left_out
     return table
+
+
+def _request(
+    posterior: Posterior,
+    who: Subjects,
+    ends: np.ndarray,
+    over: Stepper,
+    pieces: np.ndarray,
+    task: str,
+) -> Request:
+    def prepare(subjects: np.ndarray, history: Cohort) -> Evaluator:
+        return over(_window(posterior, history, ends[subjects]), pieces[subjects[0]])
+
+    return Request(posterior, who, prepare, ends.shape[1], task, kinds=pieces)
+
+
+def _pieces(
+    posterior: Posterior, who: Subjects, ends: np.ndarray, over: Stepper, tolerance: float
+) -> np.ndarray:
+    """Choose each subject's steps, on a few draws and points."""
+
+    def change(pieces: int, some: np.ndarray) -> np.ndarray:
+        request = _request(
+            posterior,
+            who.select(some),
+            ends[some],
+            halving(over),
+            np.full(len(some), pieces),
+            "choosing steps",
+        )
+        return relative_change(replace(request, is_rough=True).reduced(Weighted.means))
+
+    return needed_pieces(_window(posterior, who.cohort, ends), change, tolerance)
 
 
 def _window(posterior: Posterior, history: Cohort, ends: np.ndarray) -> Window:

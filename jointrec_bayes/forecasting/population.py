@@ -1,12 +1,13 @@
 """The population's course: b and u integrated within each draw, over the cohort's covariates."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
+from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.groups import group_members
 from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.forecasting.individual import MAX_TIMES
@@ -15,8 +16,17 @@ from jointrec_bayes.forecasting.starters import (
     StartersCourse,
     choose_starters,
     start_time,
+    starters_window,
 )
-from jointrec_bayes.posterior.batching import blocks, in_threads
+from jointrec_bayes.forecasting.stepping import (
+    COUNT_TOLERANCE,
+    counts_with_memory,
+    halving,
+    needed_pieces,
+    relative_change,
+)
+from jointrec_bayes.posterior.averaging import Evaluator
+from jointrec_bayes.posterior.batching import IN_CACHE, blocks, in_threads, over_draws
 from jointrec_bayes.posterior.estimates import Estimates, Label, as_dataset, summarise, tails, tidy
 from jointrec_bayes.posterior.latent import Scores, latent_scores, prior_latent
 from jointrec_bayes.posterior.state import Posterior
@@ -99,7 +109,8 @@ def _curves(
     blueprint, theta = posterior.blueprint, posterior.thinned(_DRAWS)
     layout, spec = blueprint.layout, blueprint.spec
     budget = _POINTS_OF_ONE_DRAW if len(theta) == 1 else _POINTS
-    saving = 4 if any(part.has_memory for part in spec.recurrent) else 1
+    remembers = any(part.has_memory for part in spec.recurrent)
+    saving = 4 if remembers else 1
     start = start_time(posterior)
     if times.min() < start or len(times) > MAX_TIMES:
         raise DataError(
@@ -111,22 +122,68 @@ def _curves(
     each = max(2, (budget // saving) >> (size - 1).bit_length())
     scores = latent_scores(len(layout.sds), len(layout.frailties), each, size)
     scores = Scores(scores.values.swapaxes(2, 3), scores.log_ratio.swapaxes(2, 3))
-    evaluate = StartersCourse(posterior, starters, times)
-    runs = blocks(len(theta), each * size * evaluate.width)
+    window, pieces = starters_window(posterior, starters.select(np.arange(1)), times), 1
+    nodes = 5 * window.edges.shape[1]
 
-    def average(some: slice) -> Curves:
-        latent = prior_latent(layout, theta[some], scores, size)
-        weights = latent.weights * shares
-        weights /= weights.sum(axis=(0, 2), keepdims=True)
-        shape = (*weights.shape, len(times))
-        means = {
-            label: np.einsum("mdst,mds->dt", np.broadcast_to(found, shape), weights)
-            for label, found in evaluate(latent).items()
-        }
-        alive = means[None, "survival"]
-        return {k: v / alive if k[1] in ("value", "rate") else v for k, v in means.items()}
+    def change(pieces: int, _: np.ndarray) -> np.ndarray:
+        def prepare(some: Cohort) -> Evaluator:
+            return halving(counts_with_memory)(starters_window(posterior, some, times), pieces)
 
-    pieces = list(
-        in_threads(average, tqdm(runs, "population", delay=3, mininterval=0.5, leave=False))
+        return relative_change(
+            _means(
+                posterior, posterior.at_medians.thinned(1), starters, shares, scores, prepare, nodes
+            )
+        ).max(keepdims=True)
+
+    if remembers:
+        (pieces,) = needed_pieces(window, change, COUNT_TOLERANCE)
+    means = _means(
+        posterior,
+        theta,
+        starters,
+        shares,
+        scores,
+        lambda some: StartersCourse(posterior, some, times, pieces),
+        nodes,
     )
-    return {label: np.concatenate([each[label] for each in pieces]) for label in pieces[0]}
+    shape = (len(theta), len(times))
+    alive = means[None, "survival"]
+    return {
+        k: np.broadcast_to(v / alive if k[1] in ("value", "rate") else v, shape)
+        for k, v in means.items()
+    }
+
+
+def _means(
+    posterior: Posterior,
+    theta: np.ndarray,
+    starters: Cohort,
+    shares: np.ndarray,
+    scores: Scores,
+    prepare: Callable[[Cohort], Evaluator],
+    nodes: int,
+) -> Curves:
+    """Average over starters and their points within each draw, in runs that fit the cache."""
+    points = scores.values.shape[1]
+    # The runs do not follow the number of cores, so that neither does the rounding.
+    budget = min(4 * IN_CACHE, max(nodes * points * len(starters) // 4, IN_CACHE))
+    runs = blocks(points, nodes, budget)
+    groups = blocks(len(starters), nodes * runs[0].stop, budget)
+
+    def totals(task: tuple[slice, slice]) -> dict[Label | None, np.ndarray]:
+        run, group = task
+        some = starters.select(np.arange(len(starters))[group])
+        own = Scores(scores.values[:, run, :, group], scores.log_ratio[:, run, :, group])
+        evaluate = prepare(some)
+
+        def work(theta: np.ndarray) -> dict[Label | None, np.ndarray]:
+            latent = prior_latent(posterior.blueprint.layout, theta, own, len(some))
+            weights = (latent.weights * shares[group])[..., None]
+            found = evaluate(latent) | {None: np.ones(1)}
+            return {label: (weights * each).sum(axis=(0, 2)) for label, each in found.items()}
+
+        return over_draws(work, [theta], nodes * len(some) * own.values.shape[1])
+
+    found = list(in_threads(totals, list(product(runs, groups)), "population"))
+    weight = np.sum([each[None] for each in found], axis=0)
+    return {k: sum(each[k] for each in found) / weight for k in found[0] if k is not None}

@@ -2,25 +2,21 @@
 
 A subject's state is how many new events they have had, and the cell of the last one. Stepping the
 chances of those states through the cells gives the expected events exactly as the cells shrink.
-Each latent point is refined until halving the cells no longer changes its result.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.predictor import Grid, baseline_terms, collect
 from jointrec_bayes.design.segments import Segments, gauss_legendre
-from jointrec_bayes.errors import ConvergenceWarning, warn
 from jointrec_bayes.forecasting.window import Rate, Window
 from jointrec_bayes.likelihood.intensity import Linear
 from jointrec_bayes.posterior.latent import Latent
 
 _NODES = 2
-# Halving the cells removes three quarters of the error, so a third of this change remains.
-_TOLERANCE = 0.006
 _STEPS_AN_OCTAVE, _OCTAVES = 16, 32
 # Where in a cell an event falls, counted back from its end and crowded there.
 _BACK, _BACK_WEIGHTS = (
@@ -29,85 +25,18 @@ _BACK, _BACK_WEIGHTS = (
 )
 
 type Cumulative = Callable[[np.ndarray], np.ndarray]
-"""Maps clock readings (readings, subjects) to the cumulative baseline (readings, points)."""
-
-
-@dataclass(frozen=True)
-class _Cells:
-    """The rate until the first new event, after each number of new ones, and of each cause."""
-
-    window: Window
-    first: Rate
-    later: list[Rate]
-    causes: list[Rate]
+"""Maps a clock (readings, subjects) to the cumulative baseline (readings, 1, draws, subjects)."""
 
 
 class Recursion:
-    """Steps one recurrent process through a window."""
+    """Steps one recurrent process through a window, in so many `pieces` of each cell."""
 
-    def __init__(self, window: Window, process: ProcessDesign) -> None:
-        self.window, self.process = window, process
-        self._cells: dict[int, _Cells] = {}
-
-    def expected_count(self, latent: Latent) -> np.ndarray:
-        """Give the expected events before any terminal one (points, draws, subjects, times)."""
-        levels = max(1, self.process.part.parsed.history_cap)
-        return self._refined(latent, levels, lambda entries: entries.sum(axis=0, keepdims=True))[0]
-
-    def at_least(self, latent: Latent, most: int) -> np.ndarray:
-        """Give the chances of at least 1, ..., `most` events, along a new first axis."""
-        return self._refined(latent, most + 1, lambda entries: entries[:most])
-
-    def _refined(
-        self, latent: Latent, levels: int, reduce: Callable[[np.ndarray], np.ndarray]
-    ) -> np.ndarray:
-        splits = (3, 6, 12, 24, 48) if self.window.requested.shape[1] < 8 else (1, 2, 4, 8)
-        importance = np.minimum(latent.weights.ravel(), 1)
-        pending = np.arange(latent.weights.size)
-        result = reduce(self._entries(latent, levels, splits[0], pending))
-        for pieces in splits[1:]:
-            finer = reduce(self._entries(latent, levels, pieces, pending))
-            change = np.abs(finer - result[:, pending]) / (finer.max(axis=0) + 1e-12)
-            error = change.max(axis=(0, 2)) * importance[pending]
-            result[:, pending] = finer
-            if not len(pending := pending[error > _TOLERANCE]):
-                break
-        else:
-            subject = pending % latent.weights.shape[-1]
-            totals = np.bincount(subject, error[error > _TOLERANCE])
-            if totals.max() > 0.03 * latent.weights[..., 0].size:
-                warn(
-                    f"Events of {self.process.part.name} come so fast that their number is "
-                    "accurate to a few percent only. Forecast over a shorter horizon.",
-                    ConvergenceWarning,
-                )
-        return result.reshape(len(result), *latent.weights.shape, -1)
-
-    def _entries(self, latent: Latent, levels: int, pieces: int, points: np.ndarray) -> np.ndarray:
-        """Give the expected k-th events (levels, points, times). The top level takes all later."""
-        if pieces not in self._cells:
-            self._cells[pieces] = self._lay_out(self.window.split(pieces))
-        cells = self._cells[pieces]
-        edges, subject = cells.window.edges, points % len(cells.window.edges)
-
-        def in_cells(rate: Rate) -> np.ndarray:
-            totals = rate.masses(latent).sum(axis=-3)
-            return np.ascontiguousarray(totals.reshape(-1, totals.shape[-1])[points].T)
-
-        later = [in_cells(rate) for rate in cells.later[:levels]]
-        rates = np.stack([later[min(level, len(later) - 1)] for level in range(levels)])
-        cumulative = self._baseline(latent, points) if self.process.part.on_gap_clock else None
-        entries = _step_through(in_cells(cells.first), rates, edges.T, cumulative)
-        if cells.causes:
-            hazard = sum(map(in_cells, cells.causes)) + np.float64(1e-150)
-            entries *= np.exp(hazard - hazard.cumsum(axis=0)) * -np.expm1(-hazard) / hazard
-        totals = np.cumulative_sum(entries, axis=1, include_initial=True)
-        return totals[:, cells.window.requested[subject], np.arange(len(points))[:, None]]
-
-    def _lay_out(self, window: Window) -> _Cells:
-        blueprint, process = window.blueprint, self.process
-        (first,) = window.rates([process], _NODES)
-        cells, later = window.cells(process), []
+    def __init__(self, window: Window, process: ProcessDesign, pieces: int) -> None:
+        self.window = window = window.split(pieces)
+        self.process, blueprint = process, window.blueprint
+        (self.first,) = window.rates([process], _NODES)
+        self.causes = [window.rates([cause], _NODES)[0] for cause in blueprint.causes]
+        cells, self.later = window.cells(process), []
         if process.part.on_gap_clock:
             # The baseline differs from state to state, so only the terms are averaged here.
             times, _ = cells.nodes(_NODES, 1.0)
@@ -121,11 +50,35 @@ class Recursion:
             terms = (
                 grid.terms(process) if process.part.on_gap_clock else grid.log_intensity(process)
             )
-            later.append(Rate(grid.predictor(terms), weights, first.process))
-        causes = blueprint.causes
-        return _Cells(window, first, later, [window.rates([cause], _NODES)[0] for cause in causes])
+            self.later.append(Rate(grid.predictor(terms), weights, self.first.process))
 
-    def _baseline(self, latent: Latent, points: np.ndarray) -> Cumulative:
+    def expected_count(self, latent: Latent) -> np.ndarray:
+        """Give the expected events before any terminal one (points, draws, subjects, times)."""
+        return self._entries(latent, len(self.later)).sum(axis=0)
+
+    def at_least(self, latent: Latent, most: int) -> np.ndarray:
+        """Give the chances of at least 1, ..., `most` events, along a new first axis."""
+        return self._entries(latent, most + 1)[:most]
+
+    def _entries(self, latent: Latent, levels: int) -> np.ndarray:
+        """Give the expected k-th events along a new first axis. The top level takes all later."""
+
+        def in_cells(rate: Rate) -> np.ndarray:
+            return np.copy(np.moveaxis(rate.masses(latent).sum(axis=-3), -1, 0), order="C")
+
+        later = [in_cells(rate) for rate in self.later[:levels]]
+        rates = np.stack([later[min(level, len(later) - 1)] for level in range(levels)])
+        cumulative = self._baseline(latent) if self.process.part.on_gap_clock else None
+        entries = _step_through(
+            in_cells(self.first), rates, _alike(self.window.edges).T, cumulative
+        )
+        if self.causes:
+            hazard = sum(map(in_cells, self.causes), np.array(1e-150))
+            before = np.cumulative_sum(hazard[:-1], axis=0, include_initial=True)
+            entries = entries * (np.exp(-before) * -np.expm1(-hazard) / hazard)
+        return self.window.accumulate(np.moveaxis(entries, 1, -1))
+
+    def _baseline(self, latent: Latent) -> Cumulative:
         """Tabulate the cumulative baseline at fixed readings, and interpolate it on log scales."""
         window, process = self.window, self.process
         lengths = window.edges[:, -1] - window.edges[:, 0]
@@ -142,66 +95,67 @@ class Recursion:
         for stratum in process.strata:
             predictor = collect(baseline_terms(layout, process, stratum, clock, 1.0), None)
             masses = weights * np.exp(Linear.of(predictor, latent.theta, clock).at([]))
-            tables.append(np.log(masses.sum(axis=-2).cumsum(axis=-1) + 1e-300))
-        size = len(window.edges)
+            tables.append(np.log(np.cumulative_sum(masses.sum(axis=-2), axis=-1) + 1e-300))
+        logs, log_readings = np.concatenate(tables, axis=-1), np.log(readings)
+        rises = logs[..., 1:] - logs[..., :-1]
         grid = Grid.at(window.blueprint, window.history, window.cells(process))
         members = [grid.membership(process, s.level) + 0 * grid.times[0] for s in process.strata]
-        strata = np.argmax(members, axis=0).reshape(size, -1)[:, 0]
-        # Points that share a parameter draw and a subject share a baseline.
-        pairs, which = np.unique(points % (len(latent.theta) * size), return_inverse=True)
-        draw, subject = np.divmod(pairs, size)
-        logs = np.ravel(tables)
-        offset = (strata[subject] * len(latent.theta) + draw) * len(readings)
+        strata = _alike(np.argmax(members, axis=0).reshape(len(window.edges), -1)[:, 0])
 
         def cumulative(clock: np.ndarray) -> np.ndarray:
-            place = np.interp(np.log(clock + 1e-300), np.log(readings), np.arange(len(readings)))
+            clock = clock + 0 * strata
+            place = np.interp(np.log(clock + 1e-300), log_readings, np.arange(len(readings)))
             below = np.minimum(place.astype(int), len(readings) - 2)
-            share, low = (place - below)[:, subject], below[:, subject] + offset
-            values = np.exp(logs[low] + share * (logs[low + 1] - logs[low]))
-            return np.take(values * (clock > 0)[:, subject], which, axis=1)
+            picks = (below + strata * len(readings)).ravel()
+            values = np.exp(logs[..., picks] + (place - below).ravel() * rises[..., picks])
+            values = (values * (clock > 0).ravel()).reshape(len(logs), *clock.shape)
+            return np.copy(np.moveaxis(values, 1, 0), order="C")[:, None]
 
         return cumulative
+
+
+def _alike(by_subject: np.ndarray) -> np.ndarray:
+    """Keep one row to broadcast where all subjects have the same, as a population's do."""
+    return by_subject[:1] if np.all(by_subject == by_subject[0]) else by_subject
 
 
 def _step_through(
     first: np.ndarray, rates: np.ndarray, edges: np.ndarray, cumulative: Cumulative | None
 ) -> np.ndarray:
-    """Give the expected entries to each level in each cell (levels, cells, points).
+    """Give the expected entries to each level, as (levels, cells, points, draws, subjects).
 
     `first` is each cell's cumulative rate before any new event. On the calendar clock `rates` are
     those after 1, 2, ... new events; on the gap clock they still lack the `cumulative` baseline.
     An event is taken to fall evenly within its cell, which is exact for a Poisson process.
     """
-    levels, cells, points = rates.shape
-    waiting, entries = np.ones(points), np.empty(rates.shape)
-    resting = np.zeros((levels, cells if cumulative else 1, points))
-    middles, elapsed = (edges[1:] + edges[:-1]) / 2, np.zeros((0, points))
-    backs, within, staying = np.zeros((0, edges.shape[1])), np.zeros(1), np.zeros(1)
-    for cell in range(cells):
-        rate, width = rates[:, cell, None], edges[cell + 1] - edges[cell]
+    levels, middles, entries = len(rates), (edges[1:] + edges[:-1]) / 2, []
+    unreached = np.exp(-np.cumulative_sum(first[:-1], axis=0, include_initial=True))
+    arrivals, back_weights = unreached * -np.expm1(-first), _BACK_WEIGHTS[:, None, None, None]
+    # The chances of having had the last event in an `older` cell, and in the `latest` one.
+    older = np.zeros((levels, 0, *first.shape[1:]))
+    latest = elapsed = within = staying = backs = np.zeros(())
+    for cell, width in enumerate(np.diff(edges, axis=0)):
+        rate, leaving = rates[:, cell, None], np.zeros(levels)
         if cumulative:
-            states, reached = resting[:, :cell], cumulative(edges[cell + 1] - middles[: cell + 1])
-            survives, elapsed = np.exp(-rate * (reached[:-1] - elapsed)), reached
+            reached = cumulative(edges[cell + 1] - middles[: cell + 1])
             if cell:
                 # Just after an event the clock is too steep for the cell's middle to stand for it.
                 onwards = staying * np.exp(-rate * (cumulative(backs + width) - within))
-                survives[:, -1] = (_BACK_WEIGHTS @ onwards) / (_BACK_WEIGHTS @ staying + 1e-300)
-            backs = _BACK[:, None] * width
+                left = latest * (onwards.sum(axis=1) / (staying.sum(axis=1) + 1e-300))
+                lost = older * np.expm1(rate * (elapsed[:-1] - reached[:-2]))
+                leaving = np.maximum(latest - left - lost.sum(axis=1), 0)
+                older = np.concatenate([older + lost, left[:, None]], axis=1)
+            backs, elapsed = _BACK[:, None] * width, reached
             within = cumulative(backs)
-            staying = np.exp(-rate * within)
-            stays = np.maximum(_BACK_WEIGHTS @ staying, _BACK_WEIGHTS[0] / 10)
+            staying = back_weights * np.exp(rate * -within)
+            stays = np.maximum(staying.sum(axis=1), _BACK_WEIGHTS[0] / 10)
         else:
-            states, survives = resting, np.exp(-rate)
             stays = -np.expm1(-rate[:, 0] - 1e-150) / (rate[:, 0] + 1e-150)
-        before = states.sum(axis=1)
-        states *= survives
-        leaving = np.maximum(before - states.sum(axis=1), 0)
-        arriving = waiting * -np.expm1(-first[cell])
-        waiting -= arriving
-        for level in range(levels):
-            if level == levels - 1:
-                arriving = (arriving + leaving[level]) / stays[level]
-            entries[level, cell] = arriving
-            resting[level, cell if cumulative else 0] += arriving * stays[level]
-            arriving = leaving[level] + arriving * (1 - stays[level])
-    return entries
+            leaving = latest * rate[:, 0] * stays
+        arriving = [arrivals[cell]]
+        for level in range(levels - 1):
+            arriving.append(leaving[level] + arriving[-1] * (1 - stays[level]))
+        arriving[-1] = (arriving[-1] + leaving[-1]) / stays[-1]
+        entries.append(np.stack(arriving))
+        latest = entries[-1] * stays + (0 if cumulative else latest - leaving)
+    return np.moveaxis(np.stack(entries), 0, 1)

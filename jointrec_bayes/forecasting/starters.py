@@ -71,19 +71,24 @@ def choose_starters(
     return starters, counts / counts.sum()
 
 
+def starters_window(posterior: Posterior, starters: Cohort, times: np.ndarray) -> Window:
+    """Give the window to each time and, where a process has memory, to either side of it."""
+    blueprint, half_span = posterior.blueprint, (times - starters.exit[0]) * _SPAN / 2
+    remembers = any(part.has_memory for part in blueprint.spec.recurrent)
+    ends = np.r_[times, times - half_span, times + half_span] if remembers else times
+    return Window.until(blueprint, starters, np.tile(ends, (len(starters), 1)), posterior.typical)
+
+
 class StartersCourse:
     """Evaluates the course of subjects with no history. Values and rates come times survival."""
 
-    def __init__(self, posterior: Posterior, starters: Cohort, times: np.ndarray) -> None:
+    def __init__(
+        self, posterior: Posterior, starters: Cohort, times: np.ndarray, pieces: int
+    ) -> None:
         blueprint, self.count = posterior.blueprint, len(times)
         spec = blueprint.spec
-        self.half_span = (times - starters.exit[0]) * _SPAN / 2
-        remembers = any(part.has_memory for part in spec.recurrent)
-        ends = np.r_[times, times - self.half_span, times + self.half_span] if remembers else times
-        window = Window.until(
-            blueprint, starters, np.tile(ends, (len(starters), 1)), posterior.typical
-        )
-        self.course, self.width = Course(window), 4 * window.edges.shape[1]
+        self.span = (times - starters.exit[0]) * _SPAN
+        self.course = Course(starters_window(posterior, starters, times), pieces)
         grid = every_subject_at(blueprint, starters, None, times)
         self.times, self.values = grid.times, {}
         for marker in spec.markers:
@@ -113,7 +118,8 @@ class StartersCourse:
                 np.minimum(at_times(predictor) + latent.frailty_of(k)[..., None], 200)
             )
             if name in self.course.recursions:
-                _, before, after = np.split(course[part, "count"], 3, axis=-1)
-                rate = np.where(self.half_span > 0, (after - before) / (2 * self.half_span), rate)
+                counts = course[part, "count"]
+                rise = counts[..., 2 * count :] - counts[..., count : 2 * count]
+                rate = np.where(self.span > 0, rise / self.span, rate)
             results[part, "rate"] = rate
         return results | {k: v[..., :count] for k, v in course.items() if k[1] != "any_event"}

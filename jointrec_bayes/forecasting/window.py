@@ -80,6 +80,8 @@ class Window:
     def accumulate(self, by_cell: np.ndarray) -> np.ndarray:
         """Add up (..., subjects, cells) to each requested time."""
         totals = np.cumulative_sum(by_cell, axis=-1, include_initial=True)
+        if np.all(self.requested == self.requested[0]):
+            return totals[..., self.requested[0]]
         return totals[..., np.arange(len(self.edges))[:, None], self.requested]
 
 
@@ -95,10 +97,9 @@ class Rate:
         """Give weight x intensity, frailty included, as (points, draws, nodes, subjects, cells)."""
         *leading, size = latent.weights.shape
         logs = Linear.of(self.log_intensity, latent.theta, self.weights).at(latent.effects)
-        logs = np.broadcast_to(logs, (*leading, *self.weights.shape))
-        logs = (
-            logs.reshape(*logs.shape[:-1], size, -1)
-            + latent.frailty_of(self.process)[..., None, :, None]
-        )
-        np.exp(np.minimum(logs, _LARGEST_LOG_RATE, out=logs), out=logs)
-        return np.multiply(logs, self.weights.reshape(logs.shape[-3:]), out=logs)
+        if (frailty := latent.frailty_of(self.process)).ndim > 1:
+            owner = np.arange(size).repeat(self.weights.shape[-1] // size)
+            logs = logs + np.broadcast_to(frailty, latent.weights.shape)[..., owner][..., None, :]
+        masses = np.exp(np.minimum(logs, _LARGEST_LOG_RATE)) * self.weights
+        masses = np.broadcast_to(masses, (*leading, *self.weights.shape))
+        return masses.reshape(*masses.shape[:-1], size, -1)

@@ -22,7 +22,7 @@ from jointrec_bayes.spec.specification import Specification
 type Analysis = JointModel | Callable[[Any, pd.DataFrame], Fit | pd.DataFrame]
 
 ESTIMATES = ["part", "term", "truth", "mean", "lower", "upper", "rank", "may_be_zero"]
-# Catching warnings and compiling are not safe in two threads, as a Dask worker may have.
+# Catching warnings and building graphs are not safe in two threads, as a Dask worker may have.
 _ONE_AT_A_TIME = threading.Lock()
 
 

@@ -145,7 +145,7 @@ def study(
 
     parallel = Parallel(workers or -1, return_as="generator_unordered", batch_size=1)
     with bar, parallel, warnings.catch_warnings():
-        # joblib replaces a worker whose memory grew, as compiling makes it do. Nothing is lost.
+        # joblib replaces a worker whose memory grew, as importing PyMC does. Nothing is lost.
         warnings.filterwarnings("ignore", "A worker stopped while some jobs")
         for key, path, outcome in parallel(unfinished()):
             keep(outcome, path)

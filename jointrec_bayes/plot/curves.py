@@ -16,6 +16,7 @@ from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywo
 from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
+from jointrec_bayes.posterior.averaging import Weighted
 from jointrec_bayes.posterior.contrasts import links_of
 from jointrec_bayes.posterior.curves import features
 from jointrec_bayes.posterior.subjects import find_subjects
@@ -159,11 +160,9 @@ def _feature_values(fit: Fit, link: Link) -> np.ndarray:
     times = np.union1d(middles, np.linspace(entry.min(), last.max(), _RANGE_TIMES))
     _, who = find_subjects(fit._posterior, None, None, ids)
     unscaled = replace(link, ref=0.0, per=1.0, bend=None)
-    rows = pd.DataFrame(
-        features(fit._posterior, who, {(None, link.kind): unscaled}, times, 0.95, draws=False)
-    )
-    subject = ids.get_indexer(rows["id"])
-    return rows["mean"][rows["time"].between(entry[subject], last[subject])].to_numpy()
+    request = features(fit._posterior, who, {(None, link.kind): unscaled}, times)
+    means = request.reduced(Weighted.means)[None, link.kind]
+    return means[(times >= entry[:, None]) & (times <= last[:, None])]
 
 
 def _rounded(value: float, span: float) -> float:

@@ -1,31 +1,36 @@
 """Evaluate quantities at joint draws of (theta, b, u), subject by subject, and then average."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.posterior.batching import batches, blocks
-from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
+from jointrec_bayes.posterior.batching import in_batches, over_draws
+from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner, Effort
 from jointrec_bayes.posterior.estimates import (
-    COLUMNS,
     Estimates,
     Label,
     as_dataset,
     refuse_too_large,
-    summarise_weighted,
     tails,
     tidy,
 )
-from jointrec_bayes.posterior.latent import Latent, latent_scores, prior_latent, stated_latent
+from jointrec_bayes.posterior.latent import (
+    Latent,
+    Scores,
+    latent_scores,
+    prior_latent,
+    stated_latent,
+)
 from jointrec_bayes.posterior.marginal import grade
-from jointrec_bayes.posterior.state import Posterior
+from jointrec_bayes.posterior.state import Posterior, StatedEffects
 from jointrec_bayes.posterior.subjects import Subjects
+from jointrec_bayes.posterior.weighted import summarise_weighted, weighted_mean
 
 PARAMETER_DRAWS = 256
 _POINTS, _POINTS_OF_ONE_DRAW = 4096, 8192
+_ROUGH_DRAWS, _ROUGH_POINTS = 4, 128
 _RESAMPLED = 1024
 # Points of less weight than this share of the average are too far out to compute with.
 _NEGLIGIBLE_WEIGHT = 1e-15
@@ -38,73 +43,139 @@ type Evaluator = Callable[[Latent], dict[Label, np.ndarray]]
 class Weighted:
     """Some subjects' quantities (subjects, times, points), and weights (subjects, points)."""
 
-    subjects: np.ndarray
     values: dict[Label, np.ndarray]
     weights: np.ndarray
 
+    def means(self) -> dict[Label, np.ndarray]:
+        """Average each quantity, to (subjects, times)."""
+        return {label: weighted_mean(each, self.weights) for label, each in self.values.items()}
 
-def weighted_draws(
-    posterior: Posterior,
-    who: Subjects,
-    prepare: Callable[[np.ndarray, Cohort], Evaluator],
-    times: int,
-    task: str,
-    quantities: int = 3,
-) -> Iterator[Weighted]:
-    """Run an evaluator on a few subjects at a time. `prepare` gets their positions and cohort."""
-    theta = posterior.thinned(PARAMETER_DRAWS)
-    stated = posterior.effects if who.fitted is not None else None
-    if stated is not None:
-        levels = np.bincount(stated.subject)[who.fitted]
-    else:
-        levels = (
-            np.zeros(len(who.cohort), int)
-            if posterior.prior_only
-            else grade(posterior, who.cohort)[0]
-        )
-    size = int(np.clip(1536 // (times * quantities), 1, 16 if len(theta) == 1 else 128))
-    for level, subjects in batches(levels, size, task):
-        cohort = who.cohort.select(subjects)
-        evaluate = prepare(subjects, cohort)
-        if stated is not None and who.fitted is not None:
-            latents = iter([stated_latent(posterior, theta, who.fitted[subjects], level)])
+
+@dataclass(frozen=True)
+class Request:
+    """Quantities of some subjects, at so many `times` each.
+
+    `prepare` gets a few subjects' positions and their cohort, and gives their evaluator. They are
+    always of one of the `kinds`, which number each subject. A request that `is_rough` takes a few
+    points at the least effort. `derive` makes other quantities from those evaluated.
+    """
+
+    posterior: Posterior
+    who: Subjects
+    prepare: Callable[[np.ndarray, Cohort], Evaluator]
+    times: int
+    task: str
+    quantities: int = 3
+    kinds: np.ndarray | int = 0
+    is_rough: bool = False
+    derive: Callable[[Weighted], Weighted] = lambda batch: batch
+
+    def reduced[K](self, reduce: Callable[[Weighted], dict[K, np.ndarray]]) -> dict[K, np.ndarray]:
+        """Give all subjects' results. Only a few subjects' points are held at a time."""
+        posterior, who, results = self.posterior, self.who, dict[K, np.ndarray]()
+        if (stated := self._stated) is not None:
+            levels = np.bincount(stated.subject)[who.fitted]
+        elif posterior.prior_only or self.is_rough:
+            levels = np.zeros(len(who.cohort), int)
         else:
-            latents = _latents(posterior, cohort, theta, level, times * quantities)
-        values: dict[Label, list[np.ndarray]] = {}
-        weights = []
-        with np.errstate(all="ignore"), threadpool_limits(1):
-            for latent in latents:
-                shape = (*latent.weights.shape, times)
-                for label, each in evaluate(latent).items():
-                    values.setdefault(label, []).append(_by_subject(np.broadcast_to(each, shape)))
-                weights.append(_by_subject(latent.weights[..., None])[:, 0])
-        joined = np.concatenate(weights, axis=-1)
-        joined[joined < _NEGLIGIBLE_WEIGHT * joined.mean(axis=-1, keepdims=True)] = 0
-        joined /= joined.sum(axis=-1, keepdims=True)
-        yield Weighted(subjects, {k: np.concatenate(v, axis=-1) for k, v in values.items()}, joined)
+            levels = grade(posterior, who.cohort)[0]
+        most = int(np.clip(1536 // (self.times * self.quantities), 1, 128))
+        if self.is_rough:
+            most *= 4
+        elif len(posterior.flat) == 1:
+            most = min(most, 16)
+        for subjects, found in in_batches(
+            lambda _, some: reduce(self.derive(self._weighted(some, levels[some[0]]))),
+            levels + (levels.max() + 1) * self.kinds,
+            most,
+            self.task,
+        ):
+            for key, values in found.items():
+                if key not in results:
+                    results[key] = np.empty((len(who.cohort), *values.shape[1:]))
+                results[key][subjects] = values
+        return results
+
+    @property
+    def _stated(self) -> StatedEffects | None:
+        return self.posterior.effects if self.who.fitted is not None else None
+
+    def _weighted(self, subjects: np.ndarray, level: int) -> Weighted:
+        posterior, cohort = self.posterior, self.who.cohort.select(subjects)
+        theta = posterior.thinned(_ROUGH_DRAWS if self.is_rough else PARAMETER_DRAWS)
+        evaluate = self.prepare(subjects, cohort)
+
+        def by_subject(latent: Latent) -> dict[Label | None, np.ndarray]:
+            """Reorder to (subjects, times, draws, points). A constant keeps only the draws."""
+            shape = (*latent.weights.shape, self.times)
+            found = {
+                label: np.broadcast_to(each, shape if each.ndim > 1 else (1, shape[1], 1, 1))
+                for label, each in evaluate(latent).items()
+            }
+            return {
+                k: v.transpose(2, 3, 1, 0)
+                for k, v in (found | {None: latent.weights[..., None]}).items()
+            }
+
+        if self._stated is not None and self.who.fitted is not None:
+            found = by_subject(stated_latent(posterior, theta, self.who.fitted[subjects], level))
+        else:
+            found = self._at_points(cohort, theta, EFFORTS[level], by_subject)
+        weights = found.pop(None).reshape(len(subjects), -1).copy()
+        weights *= weights >= _NEGLIGIBLE_WEIGHT * weights.mean(axis=-1, keepdims=True)
+        weights /= weights.sum(axis=-1, keepdims=True)
+        shape = (len(subjects), self.times, weights.shape[-1])
+        values = {
+            label: each.reshape(shape)
+            if each.size == np.prod(shape)
+            else np.broadcast_to(each.flat[0], shape)
+            for label, each in found.items()
+            if label is not None
+        }
+        return Weighted(values, weights)
+
+    def _at_points[K](
+        self,
+        cohort: Cohort,
+        theta: np.ndarray,
+        effort: Effort,
+        evaluate: Callable[[Latent], dict[K, np.ndarray]],
+    ) -> dict[K, np.ndarray]:
+        posterior, layout = self.posterior, self.posterior.blueprint.layout
+        budget = _POINTS_OF_ONE_DRAW if len(theta) == 1 else _POINTS * effort.points
+        points = (_ROUGH_POINTS if self.is_rough else budget) >> (len(theta) - 1).bit_length()
+        scores = latent_scores(len(layout.sds), len(layout.frailties), points, len(theta))
+        conditioner = None if posterior.prior_only else Conditioner.of(posterior, cohort, effort)
+        width = (16 + 2 * self.times * self.quantities) * len(cohort)
+
+        def work(theta: np.ndarray, *scores: np.ndarray) -> dict[K, np.ndarray]:
+            own = Scores(*(np.moveaxis(each, 0, 2) for each in scores))
+            if conditioner:
+                return evaluate(conditioner.latent(theta, own))
+            return evaluate(prior_latent(layout, theta, own, len(cohort)))
+
+        by_draw = (np.moveaxis(each, 2, 0) for each in (scores.values, scores.log_ratio))
+        return over_draws(
+            work, [theta, *by_draw], points * max(width, conditioner.width if conditioner else 0)
+        )
 
 
-def report(
-    batches: Iterator[Weighted], who: Subjects, times: np.ndarray, prob: float, draws: bool
-) -> Estimates:
+def report(request: Request, times: np.ndarray, prob: float, draws: bool) -> Estimates:
     """Summarise weighted draws as a table, or resample them to equally likely draws.
 
     `times` is (times,), or (subjects, times) where they differ between subjects.
     """
     tails(prob)
-    cohort, count = who.cohort, times.shape[-1]
+    who, cohort, count = request.who, request.who.cohort, times.shape[-1]
     refuse_too_large(3 * len(cohort) * count, _RESAMPLED if draws else 0)
-    results: dict[Label, np.ndarray] = {}
-    for batch in batches:
-        picks = _resample(batch.weights)[:, None] if draws else None
-        for label, values in batch.values.items():
-            width = _RESAMPLED if draws else len(COLUMNS)
-            if label not in results:
-                results[label] = np.empty((len(cohort), count, width))
-            if picks is not None:
-                results[label][batch.subjects] = np.take_along_axis(values, picks, axis=-1)
-            else:
-                results[label][batch.subjects] = summarise_weighted(values, batch.weights, prob)
+
+    def summarise(batch: Weighted) -> dict[Label, np.ndarray]:
+        if not draws:
+            return {k: summarise_weighted(v, batch.weights, prob) for k, v in batch.values.items()}
+        picks = _resample(batch.weights)[:, None]
+        return {k: np.take_along_axis(v, picks, axis=-1) for k, v in batch.values.items()}
+
+    results = request.reduced(summarise)
     ids = cohort.ids.rename("id")
     if draws:
         coords = {
@@ -118,27 +189,6 @@ def report(
     table = tidy({"id": ids.repeat(count), "time": every_time}, results)
     table.attrs["left_out"] = who.left_out
     return table
-
-
-def _latents(
-    posterior: Posterior, cohort: Cohort, theta: np.ndarray, level: int, outputs: int
-) -> Iterator[Latent]:
-    layout, effort = posterior.blueprint.layout, EFFORTS[level]
-    budget = _POINTS_OF_ONE_DRAW if len(theta) == 1 else _POINTS * effort.points
-    points = budget >> (len(theta) - 1).bit_length()
-    scores = latent_scores(len(layout.sds), len(layout.frailties), points, len(theta))
-    conditioner = None if posterior.prior_only else Conditioner.of(posterior, cohort, effort)
-    width = max(conditioner.width if conditioner else 0, (16 + 2 * outputs) * len(cohort))
-    for some in blocks(len(theta), points * width):
-        if conditioner:
-            yield conditioner.latent(theta[some], scores.of_draws(some))
-        else:
-            yield prior_latent(layout, theta[some], scores.of_draws(some), len(cohort))
-
-
-def _by_subject(values: np.ndarray) -> np.ndarray:
-    """Reorder (points, draws, subjects, times) to (subjects, times, draws x points)."""
-    return values.transpose(2, 3, 1, 0).reshape(*values.shape[2:], -1)
 
 
 def _resample(weights: np.ndarray) -> np.ndarray:

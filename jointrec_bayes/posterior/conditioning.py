@@ -71,6 +71,15 @@ class Conditioner:
         is_heavy = any(each.family == "student_t" for each in self.arrays.remainders)
         return is_heavy and self.effort.points > 2
 
+    @property
+    def likelihood_points(self) -> int:
+        """The number of latent points in the largest integral of `log_likelihood`."""
+        entry, count = self.arrays.late_entry, 1
+        if self.arrays.needs_effects:
+            rule = normal_rule(len(self.arrays.layout.sds), self.effort.resolution.effects)
+            count = len(rule.log_weights)
+        return max(count, len(entry.log_weights) if entry else 0)
+
     @np.errstate(all="ignore")
     def log_likelihood(self, theta: np.ndarray) -> np.ndarray:
         """Give each subject's log likelihood (draws, subjects), with b and u integrated out."""
@@ -114,23 +123,23 @@ class Conditioner:
             log_proposal = log_determinant(NUMPY, proposal.root) - 0.5 * dot(own, own)
         effects = [np.broadcast_to(b, shape) for b in effects]
         tallies = events.tallies(effects if self.arrays.needs_effects else [])
-        log_ratio = np.zeros(shape)
+        log_ratio = np.broadcast_to(0.0, shape)
         if self.arrays.needs_effects:
-            log_ratio += events.without_frailty(effects, tallies)
+            log_ratio = log_ratio + events.without_frailty(effects, tallies)
             log_ratio += by_marker.log_density(NUMPY, effects) - log_proposal
-        frailties, log_within = [], np.zeros(shape)
+        frailties, log_within = [], np.zeros(())
         for k, frailty in enumerate(events.frailties(tallies), start=count):
             integral = frailty.log_integral(self.arrays.frailty_rule)
             u, log_integrand = frailty_points(frailty, scores.values[k])
-            log_within += log_integrand - integral + scores.log_ratio[k]
-            log_ratio += integral
+            log_within = log_within + log_integrand - integral + scores.log_ratio[k]
+            log_ratio = log_ratio + integral
             frailties.append(np.broadcast_to(u, shape))
         # Only the ratio to the proposal, which is nearly constant, is normalised within a draw.
         # Normalising the heavy tails' known weights over so few points would bias the averages.
         known = scores.log_ratio[:count].sum(axis=0)
-        log_weights = np.nan_to_num(known + log_ratio, nan=-np.inf, neginf=-np.inf)
+        log_weights = np.fmax(known + log_ratio, -np.inf)
         log_weights += _log_sum(known) - _log_sum(log_weights) + log_within
-        weights = np.nan_to_num(np.exp(log_weights), nan=0.0)
+        weights = np.fmax(np.exp(log_weights), 0)
         return Latent(self.arrays.layout, events.theta, effects, frailties, weights)
 
     def _mixed(
@@ -178,4 +187,4 @@ def _log_ratio(before: Gaussian, proposal: Gaussian, effects: Vector, scores: Ve
 def _log_sum(terms: np.ndarray) -> np.ndarray:
     """Give log sum exp along the first axis. A term that overflowed to NaN counts as zero."""
     largest = np.fmax.reduce(terms, axis=0)
-    return largest + np.log(np.nansum(np.exp(terms - largest), axis=0))
+    return largest + np.log(np.fmax(np.exp(terms - largest), 0).sum(axis=0))

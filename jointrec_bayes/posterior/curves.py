@@ -1,6 +1,5 @@
 """Trajectories, intensities and baselines at requested times."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +12,7 @@ from jointrec_bayes.design.segments import moments
 from jointrec_bayes.errors import DataError, FormulaError, require_choice
 from jointrec_bayes.likelihood.intensity import Linear, extend
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.posterior.averaging import Evaluator, Weighted, report, weighted_draws
+from jointrec_bayes.posterior.averaging import Evaluator, Request, Weighted, report
 from jointrec_bayes.posterior.estimates import (
     Estimates,
     Label,
@@ -25,6 +24,7 @@ from jointrec_bayes.posterior.estimates import (
 from jointrec_bayes.posterior.latent import Latent
 from jointrec_bayes.posterior.state import Posterior, computable
 from jointrec_bayes.posterior.subjects import Subjects
+from jointrec_bayes.posterior.weighted import weighted_mean
 from jointrec_bayes.spec.factors import Link
 from jointrec_bayes.spec.parts import Process
 
@@ -49,18 +49,13 @@ def trajectory(
         for name in names
         for kind in ("value", "slope")
     }
-    return features(posterior, who, links, times, prob, draws)
+    return report(features(posterior, who, links, times), times, prob, draws)
 
 
 def features(
-    posterior: Posterior,
-    who: Subjects,
-    links: dict[Label, Link],
-    times: np.ndarray,
-    prob: float,
-    draws: bool,
-) -> Estimates:
-    """Summarise some features of each subject's trajectories."""
+    posterior: Posterior, who: Subjects, links: dict[Label, Link], times: np.ndarray
+) -> Request:
+    """Ask for some features of each subject's trajectories."""
 
     def prepare(_: np.ndarray, cohort: Cohort) -> Evaluator:
         grid = every_subject_at(posterior.blueprint, cohort, None, times)
@@ -70,8 +65,7 @@ def features(
             for label, predictor in predictors.items()
         }
 
-    batches = weighted_draws(posterior, who, prepare, len(times), "trajectory")
-    return report(batches, who, times, prob, draws)
+    return Request(posterior, who, prepare, len(times), "trajectory")
 
 
 def intensity(
@@ -104,17 +98,16 @@ def intensity(
 
         return evaluate
 
-    def exponentiated(batches: Iterator[Weighted]) -> Iterator[Weighted]:
-        for batch in batches:
-            values = {}
-            for (owner, _), logs in batch.values.items():
-                plug_in = np.exp(logs @ batch.weights[..., None])
-                values[owner, "averaged"] = np.exp(np.minimum(logs, 700))
-                values[owner, "plug_in"] = np.broadcast_to(plug_in, logs.shape)
-            yield replace(batch, values=values)
+    def exponentiated(batch: Weighted) -> Weighted:
+        values = {}
+        for (owner, _), logs in batch.values.items():
+            plug_in = np.exp(weighted_mean(logs, batch.weights))
+            values[owner, "averaged"] = np.exp(np.minimum(logs, 700))
+            values[owner, "plug_in"] = np.broadcast_to(plug_in[..., None], logs.shape)
+        return replace(batch, values=values)
 
-    batches = weighted_draws(posterior, who, prepare, len(times), "intensity")
-    return report(exponentiated(batches), who, times, prob, draws)
+    request = Request(posterior, who, prepare, len(times), "intensity", derive=exponentiated)
+    return report(request, times, prob, draws)
 
 
 def random_effects(posterior: Posterior, who: Subjects, prob: float, draws: bool) -> Estimates:
@@ -130,8 +123,8 @@ def random_effects(posterior: Posterior, who: Subjects, prob: float, draws: bool
         values = (*latent.effects, *latent.frailties)
         return {(None, key): each[..., None] for key, each in zip(keys, values, strict=True)}
 
-    batches = weighted_draws(posterior, who, lambda *_: evaluate, 1, "random effects")
-    result = report(batches, who, np.zeros(1), prob, draws)
+    request = Request(posterior, who, lambda *_: evaluate, 1, "random effects")
+    result = report(request, np.zeros(1), prob, draws)
     if draws:
         return result.isel(time=0, drop=True).rename(dict(zip(keys, names, strict=True)))
     return result.drop(columns="time")

@@ -58,23 +58,6 @@ def summarise(draws: np.ndarray, prob: float) -> np.ndarray:
         return np.stack([draws.mean(axis=0), *np.quantile(draws, tails(prob), axis=0)], axis=-1)
 
 
-def summarise_weighted(values: np.ndarray, weights: np.ndarray, prob: float) -> np.ndarray:
-    """Reduce values (subjects, times, points) with weights (subjects, points) that sum to 1."""
-    weights = np.broadcast_to(weights[:, None], values.shape)
-    order = values.argsort(axis=-1)
-    ordered = np.take_along_axis(weights, order, axis=-1)
-    midpoints = ordered.cumsum(axis=-1) - ordered / 2
-    columns = [np.einsum("stp,stp->st", np.where(weights > 0, values, 0), weights)]
-    for share in tails(prob):
-        after = (midpoints < share).sum(axis=-1, keepdims=True)
-        pair = np.clip(after + np.array([-1, 0]), 0, values.shape[-1] - 1)
-        low, high = np.moveaxis(np.take_along_axis(midpoints, pair, axis=-1), -1, 0)
-        around = np.take_along_axis(values, np.take_along_axis(order, pair, axis=-1), axis=-1)
-        along = np.clip((share - low) / np.maximum(high - low, 1e-300), 0, 1)
-        columns.append(around[..., 0] + along * (around[..., 1] - around[..., 0]))
-    return np.stack(columns, axis=-1)
-
-
 type Label = tuple[str | None, str]
 """A quantity, and the part that it belongs to where several parts have one of that name."""
 

@@ -47,10 +47,6 @@ class Scores:
     values: np.ndarray
     log_ratio: np.ndarray
 
-    def of_draws(self, draws: slice) -> "Scores":
-        """Keep the points of some parameter draws."""
-        return Scores(self.values[:, :, draws], self.log_ratio[:, :, draws])
-
 
 @cache
 def latent_scores(effects: int, frailties: int, points: int, draws: int) -> Scores:

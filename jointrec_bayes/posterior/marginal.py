@@ -5,13 +5,13 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS
 from jointrec_bayes.errors import ConvergenceWarning, counted, listed, warn
-from jointrec_bayes.posterior.batching import batches, blocks, in_threads
+from jointrec_bayes.posterior.batching import in_batches, over_draws
 from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
 from jointrec_bayes.posterior.state import Posterior
 
 _PROBES = 4
 _TOLERANCE, _MONTE_CARLO_TOLERANCE = 0.003, 0.02
-_SUBJECTS_AT_ONCE = 1024
+_GRADED_AT_ONCE, _SUBJECTS_AT_ONCE = 1024, 256
 
 
 def grade(posterior: Posterior, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]:
@@ -19,23 +19,18 @@ def grade(posterior: Posterior, cohort: Cohort) -> tuple[np.ndarray, np.ndarray]
 
     The error is the largest change in log likelihood at a few parameter draws.
     """
-    theta = posterior.thinned(_PROBES)
     on_grid = len(posterior.blueprint.layout.sds) <= MOST_GRID_DIMENSIONS
     tolerance = _TOLERANCE if on_grid else _MONTE_CARLO_TOLERANCE
-    levels, errors = np.zeros(len(cohort), dtype=int), np.zeros(len(cohort))
-    for some in blocks(len(cohort), 1, _SUBJECTS_AT_ONCE):
-        doubtful = np.arange(len(cohort))[some]
-        last = _evaluate(posterior, cohort.select(doubtful), 0, theta)
-        for level in range(1, len(EFFORTS)):
-            finer = _evaluate(posterior, cohort.select(doubtful), level, theta)
-            with np.errstate(invalid="ignore"):
-                errors[doubtful] = np.nan_to_num(np.abs(finer - last), nan=np.inf).max(axis=0)
-            differs = errors[doubtful] > tolerance
-            # With one draw, the finer of two efforts costs next to nothing.
-            levels[doubtful] = level - (~differs & (len(theta) > 1))
-            doubtful, last = doubtful[differs], finer[:, differs]
-            if not len(doubtful):
-                break
+    grades = posterior.grades if cohort is posterior.cohort else []
+    if not grades:
+        found = in_batches(
+            lambda _, some: _grade(posterior, cohort.select(some), tolerance),
+            np.zeros(len(cohort)),
+            _GRADED_AT_ONCE,
+            "choosing nodes",
+        )
+        grades[:] = map(np.concatenate, zip(*(each for _, each in found), strict=True))
+    levels, errors = grades
     if (poor := errors > 5 * tolerance).any() and not posterior.prior_only:
         warn(
             f"The latent effects of {counted(int(poor.sum()), 'subject')} (id "
@@ -52,19 +47,31 @@ def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray,
     levels, errors = grade(posterior, cohort)
     values = np.empty((len(theta), len(cohort)))
 
-    def evaluate(batch: tuple[int, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        level, subjects = batch
-        return subjects, _evaluate(posterior, cohort.select(subjects), level, theta)
+    def evaluate(level: int, subjects: np.ndarray) -> np.ndarray:
+        return _evaluate(posterior, cohort.select(subjects), level, theta)
 
-    for subjects, found in in_threads(evaluate, batches(levels, 128, "log likelihood")):
+    for subjects, found in in_batches(evaluate, levels, _SUBJECTS_AT_ONCE, "log likelihood"):
         values[:, subjects] = found
-    return values, errors
+    return values, errors.copy()
+
+
+def _grade(posterior: Posterior, cohort: Cohort, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    theta, doubtful = posterior.thinned(_PROBES), np.arange(len(cohort))
+    levels, errors = np.zeros(len(cohort), dtype=int), np.zeros(len(cohort))
+    last = _evaluate(posterior, cohort, 0, theta)
+    for level in range(1, len(EFFORTS)):
+        finer = _evaluate(posterior, cohort.select(doubtful), level, theta)
+        errors[doubtful] = np.nan_to_num(np.abs(finer - last), nan=np.inf).max(axis=0)
+        differs = errors[doubtful] > tolerance
+        # With one draw, the finer of two efforts costs next to nothing.
+        levels[doubtful] = level - (~differs & (len(theta) > 1))
+        doubtful, last = doubtful[differs], finer[:, differs]
+        if not len(doubtful):
+            break
+    return levels, errors
 
 
 def _evaluate(posterior: Posterior, cohort: Cohort, level: int, theta: np.ndarray) -> np.ndarray:
     conditioner = Conditioner.of(posterior, cohort, EFFORTS[level])
-    entry = conditioner.arrays.late_entry
-    cost = conditioner.width * max(4, len(entry.log_weights) if entry else 0)
-    return np.concatenate(
-        [conditioner.log_likelihood(theta[some]) for some in blocks(len(theta), cost)]
-    )
+    cost = conditioner.width * conditioner.likelihood_points
+    return over_draws(lambda some: {0: conditioner.log_likelihood(some)}, [theta], cost)[0]

@@ -45,6 +45,16 @@ class Posterior:
         """The posterior medians."""
         return np.median(self.flat, axis=0)
 
+    @cached_property
+    def at_medians(self) -> "Posterior":
+        """The posterior with its medians as the one draw."""
+        return replace(self, draws=self.typical[None, None])
+
+    @cached_property
+    def grades(self) -> list[np.ndarray]:
+        """The efforts and errors of the cohort's subjects, once `marginal.grade` has found them."""
+        return []
+
     def with_new_sites(self) -> "Posterior":
         """Give new subjects one more random effect for each site term, in case theirs is unseen."""
         spec, learnt = self.blueprint.spec, self.blueprint.learnt

@@ -1,1 +1,1 @@
-"""NUTS: compiling, starting, running, and judging the run."""
+"""NUTS: starting, running, and judging the run."""

@@ -39,7 +39,7 @@ class Diagnostics:
         Warm-up draws and target acceptance of the last run, how many runs it took, and the seed.
         All are 0 for draws that came through `from_idata`.
     cpu_seconds : float
-        CPU time of all runs, with their warm-up, starting values and checks, but not compiling.
+        CPU time of all runs, with their warm-up, starting values and checks.
     """
 
     r_hat: float

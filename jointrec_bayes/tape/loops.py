@@ -12,7 +12,7 @@ from jointrec_bayes.tape.kernels import Kernel
 type Ints = tuple[int, ...]
 
 # Fewer outer loops are padded to this many, so that fewer kernels are needed.
-_OUTER_LOOPS = 3
+_OUTER_LOOPS = 2
 
 
 class Loops(NamedTuple):

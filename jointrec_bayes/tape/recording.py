@@ -1,7 +1,8 @@
 """A tape: the instructions recorded so far, and the memory that they name."""
 
+import math
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,25 +24,18 @@ class Buffer:
     number: float | None = None
 
 
-class View(NamedTuple):
+class View:
     """Numbers in a buffer. `at` holds their positions, which move by `step` bytes with each page.
 
     It is a view of a range, so NumPy's own indexing finds the strides of any other view.
     """
 
-    buffer: Buffer
-    at: np.ndarray
-    step: int | None = None
+    __slots__ = ("at", "buffer", "form", "is_paged", "offset", "step")
 
-    @property
-    def offset(self) -> int:
-        """The bytes before the first number."""
-        return 8 * self.at.item(0) if self.at.size else 0
-
-    @property
-    def is_paged(self) -> bool:
-        """Whether the numbers differ between pages."""
-        return self.step is not None or self.buffer.scratch
+    def __init__(self, buffer: Buffer, at: np.ndarray, step: int | None = None) -> None:
+        self.buffer, self.at, self.step, self.form = buffer, at, step, (at.shape, at.strides)
+        self.offset = 8 * at.item(0) if at.size else 0
+        self.is_paged = step is not None or buffer.scratch
 
 
 class Instruction(NamedTuple):
@@ -68,34 +62,35 @@ class Tape:
 
     def compute(self, operation: str, operands: list[View], summed: Ints = ()) -> View:
         """Give the result of an operation, which is recorded only if it is new."""
-        forms = tuple([(view.at.shape, view.at.strides) for view in operands])
+        forms = tuple([view.form for view in operands])
         key = (operation, summed, forms, *[(v.buffer, v.offset, v.step) for v in operands])
-        if key not in self._known:
+        if (result := self._known.get(key)) is None:
             loops = choose_loops(operation, forms, summed, False)
             buffer = Buffer(loops.size, scratch=any(view.is_paged for view in operands))
-            self._known[key] = View(buffer, positions(loops.shape, loops.layout))
-            self._append(Instruction(loops, (self._known[key], *operands)))
-        return self._known[key]
+            result = self._known[key] = View(buffer, positions(loops.shape, loops.layout))
+            self._append(Instruction(loops, (result, *operands)))
+        return result
 
     def write(self, operation: str, result: View, operands: list[View]) -> None:
         """Record an operation whose result has its place already."""
         views = (result, *operands)
-        forms = tuple([(view.at.shape, view.at.strides) for view in views])
+        forms = tuple([view.form for view in views])
         self._append(Instruction(choose_loops(operation, forms, (), True), views))
 
     def constant(self, value: Any) -> View:
         """Copy numbers to memory that vector registers read fastest, once."""
-        array = np.asarray(value)
-        distinct = array[(*(slice(None if each else 1) for each in array.strides), ...)]
+        array = distinct = np.asarray(value)
+        if 0 in array.strides:
+            distinct = array[tuple(slice(None if each else 1) for each in array.strides)]
         number = float(distinct.item()) if distinct.size == 1 else None
-        key = repr(number) if distinct.size == 1 else repr(distinct.__array_interface__)
-        if key not in self._known:
+        place = distinct.ctypes.data if number is None else repr(number)
+        if (key := (place, array.shape, array.strides, array.dtype)) not in self._known:
             (held := aligned(distinct.shape))[...] = distinct
+            strides = np.broadcast_to(held, array.shape).strides
+            view = View(Buffer(held.size, held, number=number), positions(array.shape, strides))
             # The original is kept, so that no other array takes its address.
-            self._known[key] = Buffer(held.size, held, number=number), array
-        strides = np.empty(distinct.shape).strides
-        layout = tuple([s * (n > 1) for s, n in zip(strides, distinct.shape, strict=True)])
-        return View(self._known[key][0], positions(array.shape, layout))
+            self._known[key] = view, array
+        return self._known[key][0]
 
     def end_pages(self, pages: int) -> None:
         """Run all that has been recorded on paged views for so many pages, before what follows."""
@@ -108,6 +103,7 @@ class Tape:
         )
 
 
+@lru_cache(maxsize=1024)
 def positions(shape: Ints, strides: Ints) -> np.ndarray:
     """Give the position of each number of an array with these strides."""
     last = sum([(n - 1) * stride for n, stride in zip(shape, strides, strict=True) if n]) // 8
@@ -121,5 +117,5 @@ def _range(bits: int) -> np.ndarray:
 
 def aligned(shape: Ints) -> np.ndarray:
     """Give an empty array that starts a cache line."""
-    spare = np.empty(int(np.prod(shape)) + 8)
+    spare = np.empty(math.prod(shape) + 8)
     return spare[-spare.ctypes.data % 64 // 8 :][: len(spare) - 8].reshape(shape)

@@ -84,7 +84,12 @@ class Tensor(NDArrayOperatorsMixin):
         index = index if isinstance(index, tuple) else (index,)
         at = self.view.at
         if _picks_from_last_axis(index, at.ndim):
-            picks = _from_start(index[-1], at.shape[-1])
+            picks, length = _from_start(index[-1], at.shape[-1]), at.shape[-1]
+            if isinstance(picks, np.ndarray) and len(picks) >= length > 0:
+                runs = np.broadcast_to(at[..., None], (*at.shape, len(picks) // length))
+                if np.array_equal(picks, np.arange(length).repeat(runs.shape[-1])):
+                    # Each number is repeated equally often, which needs no index.
+                    return _copy(self, self._at(runs), "C").reshape(*at.shape[:-1], len(picks))
             return self.compute("gather", self[..., :1], picks * (at.strides[-1] // 8))
         return self._at(at[_with_ellipsis(index)])
 
