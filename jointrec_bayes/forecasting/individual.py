@@ -62,7 +62,9 @@ def forecast(
         else np.ones(len(ends), int)
     )
     request = _request(posterior, who, ends, Course, pieces, "forecast")
-    return report(request, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
+    estimates = report(request, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
+    estimates.attrs["landmark"] = _landmarks(who.cohort)
+    return estimates
 
 
 def count_distribution(
@@ -102,6 +104,13 @@ def count_distribution(
     )
     table.attrs["left_out"] = who.left_out
     return table
+
+
+def _landmarks(history: Cohort) -> float | dict[Any, float]:
+    """Give the landmark that all share, or each id's, by which `score` knows the window."""
+    if np.all(history.exit == history.exit[0]):
+        return float(history.exit[0])
+    return dict(zip(history.ids, history.exit.tolist(), strict=True))
 
 
 def _request(
