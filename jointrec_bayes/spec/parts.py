@@ -200,22 +200,24 @@ class Recurrent(Process):
         Whether the baseline reads the study's time, or the time since the last event.
     strata : str, optional
         A column. Each of its levels has its own baseline.
-    at_risk : str, optional
-        A true/false column of `events`: :math:`Y_i(t)`. By default every row is at risk.
+    at_risk : str or False, optional
+        A true/false column of `events`: :math:`Y_i(t)`. By default, the column named ``at_risk``
+        if there is one. With False, every row is at risk.
     name : str
         The part's name in results.
     """
 
     frailty: Literal["lognormal", "gamma"] | None = "lognormal"
     clock: Literal["calendar", "gap"] = "calendar"
-    at_risk: str | None = None
+    at_risk: str | Literal[False] | None = None
     name: str = "recurrent"
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_choice("frailty", self.frailty, ["lognormal", "gamma", None])
         require_choice("clock", self.clock, ["calendar", "gap"])
-        require_text("at_risk", self.at_risk, optional=True)
+        if self.at_risk is not False:
+            require_text("at_risk", self.at_risk, optional=True)
 
     @property
     def on_gap_clock(self) -> bool:
