@@ -1,0 +1,36 @@
+"""Match a user's values, one for each subject, to the subjects' ids."""
+
+from typing import Any
+
+import pandas as pd
+
+from jointrec_bayes.errors import DataError, listed
+
+
+def values_by_id(values: pd.Series | dict[Any, Any], ids: pd.Index, what: str) -> pd.Series:
+    """Give the values in the order of `ids`, missing where absent. Errors call them `what`.
+
+    Pass all of the cohort's ids, even if only some are wanted: they tell ids from row numbers.
+    """
+    series, id = pd.Series(values), ids.name or "id"
+    if isinstance(values, pd.Series) and _may_be_row_numbers(series, ids):
+        raise DataError(
+            f"{what}: the Series seems to be indexed by row number ({listed(series.index, 3)}), "
+            f"not by {id}. Take it from table.groupby({id!r})[column].first(). If its index does "
+            f"hold ids, say so with .rename_axis({id!r})."
+        )
+    if len(repeated := series.index[series.index.duplicated()].unique()):
+        raise DataError(
+            f"{what}: the Series repeats an id ({listed(repeated)}). "
+            "Give one value for each subject."
+        )
+    return series.reindex(ids)
+
+
+def _may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
+    """Suspect whole numbers with no name, since `groupby` and `set_index` name their index."""
+    index = series.index
+    if index.name is not None or index.empty or not pd.api.types.is_integer_dtype(index):
+        return False
+    # A table's column has a name, and in a table of subjects the row numbers may all be ids too.
+    return not index.isin(ids).all() or (series.name is not None and index.max() < len(ids))
