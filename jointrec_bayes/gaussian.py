@@ -31,6 +31,28 @@ class Gaussian:
         return log_determinant(xp, self.root) - 0.5 * dot(scores, scores)
 
 
+def condition(
+    xp: Ops, prior_root: Triangle, precision: dict[tuple[int, int], Array], pull: dict[int, Array]
+) -> tuple[Gaussian, Array]:
+    """Multiply N(0, L L') by exp(`pull`'b - b'`precision` b / 2). Give it, and its log integral.
+
+    L is `prior_root`. Entries that `precision`, up to its diagonal, and `pull` lack are 0.
+    """
+    size = len(prior_root)
+    inverse = [
+        solve_lower([row[j:] for row in prior_root[j:]], [1.0] + [0.0] * (size - j - 1))
+        for j in range(size)
+    ]
+    total = [
+        [dot(inverse[i], inverse[j][i - j :]) + precision.get((i, j), 0.0) for j in range(i + 1)]
+        for i in range(size)
+    ]
+    root = cholesky(xp, total)
+    scores = solve_lower(root, [pull.get(i, 0.0) for i in range(size)])
+    volume = log_determinant(xp, root) + log_determinant(xp, prior_root)
+    return Gaussian(solve_upper(root, scores), total, root), 0.5 * dot(scores, scores) - volume
+
+
 def dot(first: Vector, second: Vector) -> Array:
     """Sum the products of the entries that both vectors have."""
     products = [a * b for a, b in zip(first, second, strict=False)]

@@ -17,6 +17,8 @@ from jointrec_bayes.design.learning import measured_places
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.errors import DataError, counted, listed
+from jointrec_bayes.gaussian import condition
+from jointrec_bayes.ops import NUMPY
 from jointrec_bayes.spec.factors import Link
 
 _NEWTON_STEPS, _STRIDE = 20, 0.7
@@ -150,17 +152,19 @@ def _stand_ins(
     if all(marker.part.family == "gaussian" and not seen.side.any() for marker, seen in pairs):
         return [(seen.y, np.ones(len(seen.y))) for seen in measured]
     theta, sds = np.append(typical, 1), np.maximum(typical[list(layout.sds)], 1e-30)
-    prior = np.linalg.inv(layout.correlation(typical)) / np.outer(sds, sds)
+    root = sds[:, None] * np.linalg.cholesky(layout.correlation(typical))
+    prior_root = [list(row[: k + 1]) for k, row in enumerate(root)]
     no_effects = [np.zeros(size)] * len(sds)
     for _ in range(_NEWTON_STEPS):
         stand_ins = [_matched(*pair, eta, theta) for pair, eta in zip(pairs, etas, strict=True)]
-        precision, pull = np.tile(prior, (size, 1, 1)), np.zeros((size, len(sds)))
+        precision, pull = {}, {}
         for (marker, seen), (y, weight) in zip(pairs, stand_ins, strict=True):
             residuals = y - seen.predictor(theta, no_effects)
-            for k, z in zip(seen.effects, seen.z * weight / theta[marker.sigma] ** 2, strict=True):
-                precision[:, k, seen.effects] += seen.by_subject(z * seen.z, size).T
-                pull[:, k] = np.bincount(seen.subject, z * residuals, size)
-        mode = list(np.linalg.solve(precision, pull[..., None])[..., 0].T)
+            for i, z in zip(seen.effects, seen.z * weight / theta[marker.sigma] ** 2, strict=True):
+                sums = seen.by_subject(z * seen.z, size)
+                precision |= {(i, j): each for j, each in zip(seen.effects, sums, strict=True)}
+                pull[i] = np.bincount(seen.subject, z * residuals, size)
+        mode = condition(NUMPY, prior_root, precision, pull)[0].mean
         for k, (marker, seen) in enumerate(pairs):
             reach = 2 * theta[marker.sigma]
             etas[k] = etas[k] + np.clip(

@@ -11,10 +11,8 @@ from jointrec_bayes.gaussian import (
     Triangle,
     Vector,
     cholesky,
+    condition,
     dot,
-    log_determinant,
-    solve_lower,
-    solve_upper,
 )
 from jointrec_bayes.ops import Array, Ops, pick
 
@@ -69,23 +67,8 @@ def given_measurements(xp: Ops, arrays: CohortArrays, theta: Array) -> tuple[Gau
     :math:`|L^{-1}Z'r/\sigma^2|^2/2 - \log\det L - \log\det D/2`.
     """
     prior_root, seen = effects_root(xp, arrays.layout, theta), evidence(xp, arrays, theta)
-    size = len(prior_root)
-    inverse = [
-        solve_lower([row[j:] for row in prior_root[j:]], [1.0] + [0.0] * (size - j - 1))
-        for j in range(size)
-    ]
-    precision = [
-        [
-            dot(inverse[i], inverse[j][i - j :]) + seen.precision.get((i, j), 0.0)
-            for j in range(i + 1)
-        ]
-        for i in range(size)
-    ]
-    root = cholesky(xp, precision)
-    scores = solve_lower(root, [seen.pull.get(i, 0.0) for i in range(size)])
-    volume = log_determinant(xp, root) + log_determinant(xp, prior_root)
-    log_likelihood = seen.at_zero + 0.5 * dot(scores, scores) - volume
-    return Gaussian(solve_upper(root, scores), precision, root), log_likelihood
+    effects, log_integral = condition(xp, prior_root, seen.precision, seen.pull)
+    return effects, seen.at_zero + log_integral
 
 
 def exact_over_stand_in(xp: Ops, remainder: Remainder, theta: Array, eta: Array) -> Array:
