@@ -13,7 +13,7 @@ def values_by_id(values: pd.Series | dict[Any, Any], ids: pd.Index, what: str) -
     Pass all of the cohort's ids, even if only some are wanted: they tell ids from row numbers.
     """
     series, id = pd.Series(values), ids.name or "id"
-    if isinstance(values, pd.Series) and _may_be_row_numbers(series, ids):
+    if isinstance(values, pd.Series) and may_be_row_numbers(series, ids):
         raise DataError(
             f"{what}: the Series seems to be indexed by row number ({listed(series.index, 3)}), "
             f"not by {id}. Take it from table.groupby({id!r})[column].first(). If its index does "
@@ -27,7 +27,7 @@ def values_by_id(values: pd.Series | dict[Any, Any], ids: pd.Index, what: str) -
     return series.reindex(ids)
 
 
-def _may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
+def may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
     """Suspect whole numbers with no name, since `groupby` and `set_index` name their index."""
     index = series.index
     if index.name is not None or index.empty or not pd.api.types.is_integer_dtype(index):

@@ -101,10 +101,11 @@ class Places(Records):
 
 @dataclass(frozen=True)
 class Coding:
-    """The levels of each category, reference first, and which columns hold text."""
+    """The levels of each category, reference first, and which columns hold text or bools."""
 
     levels: dict[str, list[str]]
     text: list[str]
+    logical: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

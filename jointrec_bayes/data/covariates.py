@@ -64,7 +64,12 @@ def learn_coding(spec: Specification, tables: list[Table], terms: Collection[str
             check_comparison(name, wanted, labels, must_occur=True)
         if not isinstance(expression, Name):
             refuse_arithmetic_on(text, expression)
-    return Coding(levels, text)
+    logical = [
+        name
+        for name in spec.covariates()
+        if name not in text and any(table.is_boolean(name) for table in _holders(name, tables))
+    ]
+    return Coding(levels, text, logical)
 
 
 def read_covariates(
