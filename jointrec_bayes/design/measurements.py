@@ -19,7 +19,6 @@ from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.errors import DataError, counted, listed
 from jointrec_bayes.gaussian import condition
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.spec.factors import Link
 
 _NEWTON_STEPS, _STRIDE = 20, 0.7
 _LEAST_WEIGHT = 1e-3
@@ -102,7 +101,7 @@ def measurements(blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign) -> 
     name, places = marker.part.name, measured_places(cohort, marker.part)
     x, z, offset = {}, {}, np.zeros(len(places))
     with np.errstate(all="ignore"):
-        for each in Grid.at(blueprint, cohort, places).feature(Link("value", "value", name)):
+        for each in Grid.at(blueprint, cohort, places).measurement(name):
             values = each.values((1, len(places)))[0]
             if (bad := ~np.isfinite(values)).any():
                 ids = cohort.ids[np.unique(places.subject[bad])]
@@ -135,7 +134,7 @@ def marker_arrays(
         for rows, side in ((~is_censored & (not is_gaussian), None), (is_censored, seen.side)):
             if rows.any():
                 grid = Grid.at(blueprint, cohort, seen.places.take(rows))
-                eta = grid.predictor(grid.feature(Link("value", "value", marker.part.name)))
+                eta = grid.predictor(grid.measurement(marker.part.name))
                 own = (seen.y[rows], None if side is None else 1.0 * side[rows])
                 constant = marker.family.log_constant(seen.y[rows])
                 kind = (marker.part.family, marker.scales, marker.sigma)

@@ -81,6 +81,10 @@ class Grid:
         """Expand a link's feature, as (feature - ref) / per."""
         return feature(self.blueprint, self.cohort, self.segments, self.times, link)
 
+    def measurement(self, marker: str) -> list[Monomial]:
+        """Expand the linear predictor of a marker's measurements, at `measured_places`."""
+        return self.feature(Link("value", "value", marker))
+
     def terms(
         self, process: ProcessDesign, columns: Iterable[tuple[Column, int]] | None = None
     ) -> Iterator[Monomial]:
