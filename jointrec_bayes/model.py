@@ -12,9 +12,11 @@ from jointrec_bayes.checks.identifiability import warn_if_weak
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.groups import constant_columns
 from jointrec_bayes.data.reading import read_cohort
+from jointrec_bayes.design.ambiguity import refuse_ambiguity
 from jointrec_bayes.design.arrays import check_follow_up
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
+from jointrec_bayes.design.pilots import require_same_meanings
 from jointrec_bayes.design.priors import set_priors
 from jointrec_bayes.errors import FormulaError, known_keywords, read_seed, require_choice
 from jointrec_bayes.fit import Fit, warn_unless_converged
@@ -157,13 +159,13 @@ class JointModel:
         priors = set_priors(blueprint, cohort)
         if not prior_only:
             check_estimable(blueprint, cohort, priors)
+        others = constant_columns(cohort, visits, events)
         may_rerun = draws is None and tune is None
         sampled, statistics, diagnostics = procedure.sample(
             blueprint, None if prior_only else cohort, priors, settings, seed, may_rerun
         )
         posterior = Posterior(blueprint, cohort, sampled, prior_only=prior_only)
         idata = as_tree(blueprint.layout, sampled, statistics, prior_only)
-        others = constant_columns(cohort, visits, events)
         result = Result(posterior, idata, priors, diagnostics, installed_versions(), others)
         warn_if_weak(posterior, priors)
         return warn_unless_converged(Fit(result))
@@ -225,9 +227,10 @@ class JointModel:
             How many, or one row of covariates for each.
         visit_times : sequence of float
             Times since entry at which the markers are measured, while follow-up lasts.
-        follow_up : float, sequence or str
-            Time from entry to censoring: one number, one for each subject, or a column's name.
-        entry : float, sequence or str
+        follow_up : float, sequence, pandas.Series or str
+            Time from entry to censoring: one number, a list in the order of `subjects`, a Series or
+            dict by id, or a column's name.
+        entry : float, sequence, pandas.Series or str
             When follow-up starts, given in the same way.
         seed : int, optional
             One seed gives the same people and events under any visit schedule.
@@ -322,9 +325,10 @@ class JointModel:
     def _stated(self, parameters: Parameters | Fit) -> tuple[Parameters, Learnt | None]:
         if not isinstance(parameters, Fit):
             return parameters, None
-        learnt = parameters._posterior.blueprint.learnt
-        require_knots(self._spec, learnt)
-        return parameters.parameters(), learnt
+        pilot = parameters._posterior.blueprint
+        require_knots(self._spec, pilot.learnt)
+        require_same_meanings(self._spec, pilot)
+        return parameters.parameters(), pilot.learnt
 
     def _design(
         self,
@@ -334,6 +338,7 @@ class JointModel:
         learnt: Learnt | None = None,
     ) -> tuple[Blueprint, Cohort]:
         cohort = read_cohort(self._spec, visits, events, learnt.coding if learnt else None, terms)
+        refuse_ambiguity(self._spec, cohort)
         blueprint = draw_up(self._spec, learnt or learn(self._spec, cohort))
         check_follow_up(blueprint, cohort)
         return blueprint, cohort

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.interpolate import BSpline
 
 from jointrec_bayes.errors import DataError, FormulaError
-from jointrec_bayes.spec.factors import Basis
+from jointrec_bayes.spec.factors import Basis, Scale
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,19 @@ def b_splines(knots: list[float], degree: int) -> BSpline:
     return BSpline(padded, np.eye(len(knots) + degree - 1), degree)
 
 
-def is_stated(basis: Basis) -> bool:
+def is_stated(basis: Basis | Scale) -> bool:
     """Tell whether the formula fixes a basis, so that it needs no data."""
+    if isinstance(basis, Scale):
+        return None not in (basis.centre, basis.spread)
     if basis.kind == "poly":
         return basis.raw
     return None not in basis.boundary and (basis.knots is not None or not _interior_knots(basis))
 
 
-def learn_basis(basis: Basis, sample: np.ndarray, reach: np.ndarray) -> Polynomial | Spline:
+def learn_basis(basis: Basis | Scale, sample: np.ndarray, reach: np.ndarray) -> Polynomial | Spline:
     """Place knots at quantiles of `sample`, and the boundaries at the range of `reach`."""
+    if isinstance(basis, Scale):
+        return _learn_scale(basis, sample)
     if basis.kind == "poly":
         return _learn_polynomial(basis, sample)
     lower, upper = basis.boundary
@@ -102,6 +106,17 @@ def learn_basis(basis: Basis, sample: np.ndarray, reach: np.ndarray) -> Polynomi
 
 def _interior_knots(basis: Basis) -> int:
     return basis.size - (1 if basis.kind == "ns" else basis.degree)
+
+
+def _learn_scale(scale: Scale, sample: np.ndarray) -> Polynomial:
+    if not is_stated(scale) and len(np.unique(sample)) < 2:
+        raise DataError(
+            f"{scale.label} needs two or more distinct values. Leave it out, or state numbers for "
+            "center= and scale=."
+        )
+    centre = float(sample.mean()) if scale.centre is None else scale.centre
+    spread = scale.spread or float(np.sqrt(np.sum((sample - centre) ** 2) / (len(sample) - 1)))
+    return Polynomial(centre, spread, [[0.0], [1.0]])
 
 
 def _learn_polynomial(basis: Basis, sample: np.ndarray) -> Polynomial:

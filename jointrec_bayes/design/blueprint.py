@@ -34,6 +34,7 @@ class Site:
     columns: tuple[Column, ...]
     positions: tuple[int, ...]
     sd: int
+    reading: bool
     effect: int | None = None
 
 
@@ -158,6 +159,7 @@ class Blueprint:
             self.learnt.bases[part.name][factor.label]
             for factor in part.parsed.factors
             if isinstance(factor, Basis) and factor.expression == Name(self.spec.time)
+            if not factor.reading
         ]
         return [
             knot for b in bases if isinstance(b, Spline) and b.degree <= degree for knot in b.knots
@@ -201,7 +203,8 @@ class _Register:
                 Piece(f"{name}[{level}]", factor, level) for level in learnt.coding.levels[name]
             ]
             columns = tuple(Column((piece,)) for piece in pieces)
-            sites.append(Site(name, columns, self.coefficients(part.name, columns), sd))
+            positions = self.coefficients(part.name, columns)
+            sites.append(Site(name, columns, positions, sd, name in part.parsed.readings))
         return tuple(sites)
 
 

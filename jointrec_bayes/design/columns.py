@@ -14,17 +14,21 @@ from jointrec_bayes.data.cohort import Coding
 from jointrec_bayes.design.bases import Polynomial, Spline
 from jointrec_bayes.errors import DataError, FormulaError, listed
 from jointrec_bayes.spec.calculus import Dual, evaluate
+from jointrec_bayes.spec.expressions import is_logical
 from jointrec_bayes.spec.factors import (
+    Bands,
     Basis,
     Category,
+    Covariate,
     Factor,
     Link,
     Plain,
     PriorEvents,
     columns_read,
+    read_scale,
 )
-from jointrec_bayes.spec.formula import Term
-from jointrec_bayes.spec.syntax import Name
+from jointrec_bayes.spec.syntax import Constant, Name, Node, Operation, calls, rewrite
+from jointrec_bayes.spec.terms import Term
 
 MAX_COLUMNS = 500
 
@@ -71,23 +75,28 @@ def expand_terms(
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
     if not factors:
         return (Column(()),) * len(terms)
-    if max(sum(isinstance(factor, Category) for factor in term) for term in terms) > 6:
+    logical = [factor for factor in factors if _is_logical(factor, coding)]
+    levelled = [f for f in factors if isinstance(f, Category | Bands) or f in logical]
+    if max(sum(factor in levelled for factor in term) for term in terms) > 6:
         raise FormulaError("A term may cross at most 6 categories.")
     # Which factors lose their reference level depends on the terms alone, so two rows will do.
     stand_ins = pd.DataFrame(
         {
-            f"f{k}": pd.Categorical(["a", "b"]) if isinstance(factor, Category) else [0.0, 1.0]
+            f"f{k}": pd.Categorical(["a", "b"]) if factor in levelled else [0.0, 1.0]
             for k, factor in enumerate(factors)
         }
     )
     written = [":".join(f"f{factors.index(factor)}" for factor in term) or "1" for term in terms]
     matrix = formulaic.Formula(" + ".join(["0", *written])).get_model_matrix(stand_ins)
     columns: list[Column] = []
-    for term in matrix.model_spec.structure:
+    for k, term in enumerate(matrix.model_spec.structure):
         for scoped in term.scoped_terms:
+            coded = {factors[int(each.factor.expr[1:])]: each.reduced for each in scoped.factors}
             choices = [
-                _pieces(factors[int(each.factor.expr[1:])], each.reduced, coding, random_terms)
-                for each in scoped.factors
+                _truth_pieces(factor, reduced or _is_contrast(factor, terms[: k + 1], levelled))
+                if factor in logical
+                else _pieces(factor, reduced, coding, random_terms)
+                for factor, reduced in coded.items()
             ]
             if len(columns) + math.prod(map(len, choices)) > MAX_COLUMNS:
                 raise FormulaError(f"A formula may expand to at most {MAX_COLUMNS} columns.")
@@ -97,26 +106,50 @@ def expand_terms(
 
 def _as_category(factor: Factor, coding: Coding) -> Factor:
     match factor:
-        case Plain(label, Name(name) as column) if name in coding.text:
-            return Category(label, column)
-        case Category(label, column, "0" | "1" as truth) if "True" in coding.levels[label]:
-            return Category(label, column, str(truth == "1"))
+        case Plain(label, Name(name) as column, reading=reading) if name in coding.text:
+            factor = Category(label, column, reading=reading)
+        case Category(label, _, "0" | "1" as truth) if "True" in coding.levels[label]:
+            factor = replace(factor, reference=str(truth == "1"))
+    if isinstance(factor, Category) and factor.reference is None:
+        return replace(factor, reference=coding.levels[factor.label][0])
     return factor
+
+
+def _is_logical(factor: Factor, coding: Coding) -> bool:
+    if not isinstance(factor, Plain) or factor.numeric:
+        return False
+    return is_logical(factor.expression, coding.logical)
+
+
+def _is_contrast(factor: Factor, terms: Sequence[Term], levelled: list[Factor]) -> bool:
+    """Apply R's rule to the last of `terms`: drop False if an earlier term holds all the rest.
+
+    Without an intercept, the first factor with levels keeps them all.
+    """
+    *earlier, last = terms
+    is_first = () not in earlier and not any(each in levelled for term in earlier for each in term)
+    return not is_first and any({*last} - {factor} <= {*term} for term in earlier if last[1:])
+
+
+def _truth_pieces(factor: Factor, reduced: bool) -> list[Piece]:
+    if reduced:
+        return [Piece(factor.label, factor)]
+    return [Piece(f"{factor.label}[{truth}]", factor, f"{truth:d}") for truth in (False, True)]
 
 
 def _pieces(
     factor: Factor, reduced: bool, coding: Coding, random_terms: Mapping[str, list[str]]
 ) -> list[Piece]:
     match factor:
-        case Category(label, _, reference):
-            levels = coding.levels[label]
-            if reference is not None and reference not in levels:
+        case Category(label, reference=reference) | Bands(label, reference=reference):
+            levels = factor.levels if isinstance(factor, Bands) else coding.levels[label]
+            if reference not in levels:
                 raise DataError(
                     f"ref={reference!r} is not a level of {label!r}: {listed(levels, 20)}."
                 )
             if not reduced:
                 return [Piece(f"{label}[{level}]", factor, level) for level in levels]
-            others = [level for level in levels if level != (reference or levels[0])]
+            others = [level for level in levels if level != reference]
             return [Piece(f"{label}[T.{level}]", factor, level) for level in others]
         case Link(bend=Basis(label, size=size)):
             return [Piece(f"{label}[{k + 1}]", factor, k) for k in range(size)]
@@ -139,18 +172,33 @@ def _pieces(
 
 @dataclass(frozen=True)
 class Frame:
-    """Evaluates columns at `times` (nodes, places), with covariates fixed at each place."""
+    """Evaluates columns at `times` (nodes, places), with covariates fixed at each place.
+
+    Unless the places are `measured`, a factor of the reading is at 0 or its reference level.
+    """
 
     time: str
     times: np.ndarray
     covariate: Callable[[str], np.ndarray]
     bases: Bases
     history: np.ndarray | None = None
+    measured: bool = False
     _evaluated: dict[Factor, Dual] = field(default_factory=dict)
 
     def lookup(self, name: str) -> Dual:
         """Give a name's value and time derivative."""
         return Dual(self.times, 1.0) if name == self.time else Dual(self.covariate(name))
+
+    def computed(self, expression: Node) -> Dual:
+        """Evaluate an expression, with each `scale` as it was learnt."""
+        if scales := calls(expression, "scale"):
+            outer, learnt = scales[0], self.bases[str(scales[0])]
+            assert isinstance(learnt, Polynomial)
+            centre, spread = (Constant(each, "") for each in (learnt.centre, learnt.scale))
+            moved = Operation("-", (read_scale(outer).expression, centre))
+            scaled = Operation("/", (moved, spread))
+            return self.computed(rewrite(expression, lambda n: scaled if n == outer else n))
+        return evaluate(expression, self.lookup)
 
     @np.errstate(all="ignore")
     def split(self, column: Column) -> tuple[np.ndarray | float, Dual]:
@@ -187,7 +235,12 @@ class Frame:
             assert self.history is not None
             return Dual(np.minimum(self.history, factor.cap).astype(float))
         assert not isinstance(factor, Link)
-        x, slope = evaluate(factor.expression, self.lookup)
+        if factor.reading and not self.measured:
+            return Dual(self._at_reference(factor))
+        x, slope = self.computed(factor.expression)
+        if isinstance(factor, Bands):
+            # Follow-up may start on the first break, where a row holds no time.
+            return Dual(_banded(factor, x, factor.includes_ends or slope is not None))
         if not isinstance(factor, Basis):
             return Dual(x, slope)
         basis = self.bases[factor.label]
@@ -196,3 +249,23 @@ class Frame:
         # Just before t, a falling argument was above x: `basis` looks one step to the left.
         above = np.where(slope < 0, np.nextafter(np.nextafter(x, np.inf), np.inf), x)
         return Dual(basis(x), basis(above, derivative=True) * slope)
+
+    def _at_reference(self, factor: Covariate) -> np.ndarray:
+        if isinstance(factor, Category | Bands):
+            return np.array(factor.reference, dtype=object)
+        if isinstance(factor, Basis):
+            return self.bases[factor.label](np.zeros(1))[:, 0]
+        return np.array(0.0)
+
+
+def _banded(bands: Bands, x: np.ndarray, includes_ends: bool) -> np.ndarray:
+    """Give each value's level. R makes a value outside the breaks missing, and drops its row."""
+    band = np.searchsorted(bands.breaks, x, "left" if bands.right else "right") - 1
+    is_end = includes_ends & np.isin(x, [bands.breaks[0], bands.breaks[-1]])
+    if (outside := ((band < 0) | (band >= len(bands.levels))) & ~is_end).any():
+        raise DataError(
+            f"{bands.label} has no band for {listed(np.unique(x[outside]).round(6).tolist())}. "
+            "Extend the breaks, to -Inf and Inf if need be, or pass include.lowest=TRUE for a "
+            "value on the outermost one."
+        )
+    return np.array(bands.levels, dtype=object)[band.clip(0, len(bands.levels) - 1)]

@@ -68,6 +68,14 @@ def feature(
     return scaled + ([Monomial(link.label, ONE, -link.ref / link.per)] if link.ref else [])
 
 
+def measurement(
+    blueprint: Blueprint, cohort: Cohort, places: Segments, marker: MarkerDesign
+) -> list[Monomial]:
+    """Expand the linear predictor of measurements: m(t), shifted by the terms of the reading."""
+    frame = blueprint.frame(marker.part, cohort, places, places.stop[None])
+    return list(_columns(marker, replace(frame, measured=True), "value"))
+
+
 def site_terms(sites: tuple[Site, ...], frame: Frame) -> Iterator[Monomial]:
     """Expand each site's effect. A site that was not seen has a random effect instead."""
     for site in sites:
@@ -82,12 +90,15 @@ def _columns(marker: MarkerDesign, frame: Frame, kind: str) -> Iterator[Monomial
     owners = [(beta, None) for beta in marker.beta] + [(ONE, b) for b in marker.effects]
     parts = [(column.label, *frame.split(column)) for column in (*marker.fixed, *marker.random)]
     for offset in marker.part.parsed.offsets:
-        owners.append((ONE, None))
-        parts.append((str(offset), 1.0, evaluate(offset, frame.lookup)))
+        if frame.measured or offset not in marker.part.parsed.reading_offsets:
+            owners.append((ONE, None))
+            parts.append((str(offset), 1.0, evaluate(offset, frame.lookup)))
     for (left, effect), (label, fixed, (value, slope)) in zip(owners, parts, strict=True):
         if (curve := slope if kind == "slope" else value) is not None:
             yield Monomial(f"The {kind} of {label}", left, fixed, curve, effect)
-    yield from site_terms(marker.sites if kind == "value" else (), frame)
+    if kind == "value":
+        sites = tuple(site for site in marker.sites if frame.measured or not site.reading)
+        yield from site_terms(sites, frame)
 
 
 def _areas(

@@ -9,12 +9,11 @@ import numpy as np
 from jointrec_bayes.data.cohort import Coding, Cohort, Places
 from jointrec_bayes.design.baseline import Baseline, learn_baseline
 from jointrec_bayes.design.bases import Polynomial, Spline, learn_basis
-from jointrec_bayes.design.columns import Frame
+from jointrec_bayes.design.columns import Bases, Frame
 from jointrec_bayes.design.families import FAMILIES
 from jointrec_bayes.design.segments import Segments, event_moments, exposure, moments
 from jointrec_bayes.errors import DataError
-from jointrec_bayes.spec.calculus import evaluate
-from jointrec_bayes.spec.factors import Basis, columns_read
+from jointrec_bayes.spec.factors import Basis, Scale, columns_read
 from jointrec_bayes.spec.parts import Marker, Process
 from jointrec_bayes.spec.specification import Specification
 
@@ -44,15 +43,13 @@ class Learnt:
 
 def learn(spec: Specification, cohort: Cohort) -> Learnt:
     """Place every knot that the user left to the data."""
-    bases, baselines = {}, {}
+    bases: dict[str, dict[str, Polynomial | Spline]] = {part.name: {} for part in spec.parts}
+    baselines = {}
     for marker in spec.markers:
         places = measured_places(cohort, marker)
-        bases[marker.name] = {
-            basis.label: learn_basis(
-                basis, *[_argument(spec, cohort, marker, basis, places, places.stop)] * 2
-            )
-            for basis in _bases(marker)
-        }
+        for basis in _bases(marker):
+            sample = _argument(spec, cohort, marker, bases[marker.name], basis, places, places.stop)
+            bases[marker.name][basis.label] = learn_basis(basis, sample, sample)
     for process in spec.processes:
         events, spans = event_moments(cohort, process), exposure(spec, cohort, process, [])
         clock = events.stop - events.origin
@@ -61,11 +58,11 @@ def learn(spec: Specification, cohort: Cohort) -> Learnt:
         baselines[process.name] = learn_baseline(
             process, clock, float(min(lower, upper)), float(upper)
         )
-        bases[process.name] = {}
         for basis in _bases(process):
-            argument = partial(_argument, spec, cohort, process, basis)
+            argument = partial(_argument, spec, cohort, process, bases[process.name], basis)
             ends = [argument(spans, spans.start), argument(spans, spans.stop)]
-            if spec.time in columns_read(basis) and len(events) > basis.size:
+            size = basis.size if isinstance(basis, Basis) else 1
+            if spec.time in columns_read(basis) and len(events) > size:
                 sample = argument(events, events.stop)
             else:
                 # Each subject's value counts once, however the rows are split.
@@ -89,20 +86,21 @@ def measured_places(cohort: Cohort, marker: Marker) -> Segments:
     return replace(instants, visit=visit)
 
 
-def _bases(part: Marker | Process) -> list[Basis]:
-    return [factor for factor in part.parsed.factors if isinstance(factor, Basis)]
+def _bases(part: Marker | Process) -> list[Scale | Basis]:
+    return [b for b in part.parsed.bases if isinstance(b, Scale) or b in part.parsed.factors]
 
 
 def _argument(
     spec: Specification,
     cohort: Cohort,
     part: Marker | Process,
-    basis: Basis,
+    known: Bases,
+    basis: Basis | Scale,
     places: Places,
     times: np.ndarray,
 ) -> np.ndarray:
     covariate = partial(cohort.covariate, places=places, for_marker=isinstance(part, Marker))
-    values = evaluate(basis.expression, Frame(spec.time, times, covariate, {}).lookup).value
+    values = Frame(spec.time, times, covariate, known).computed(basis.expression).value
     if not np.isfinite(values).all():
         raise DataError(f"{basis.expression} in {basis.label} is not finite for some subjects.")
     return values

@@ -15,7 +15,7 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign, Stratum
 from jointrec_bayes.design.columns import Column
-from jointrec_bayes.design.features import Cube, Monomial, feature, site_terms
+from jointrec_bayes.design.features import Cube, Monomial, feature, measurement, site_terms
 from jointrec_bayes.design.layout import ONE, Layout
 from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.errors import DataError, counted, listed
@@ -83,7 +83,9 @@ class Grid:
 
     def measurement(self, marker: str) -> list[Monomial]:
         """Expand the linear predictor of a marker's measurements, at `measured_places`."""
-        return self.feature(Link("value", "value", marker))
+        return measurement(
+            self.blueprint, self.cohort, self.segments, self.blueprint.marker(marker)
+        )
 
     def terms(
         self, process: ProcessDesign, columns: Iterable[tuple[Column, int]] | None = None

@@ -1,17 +1,18 @@
 """Cut follow-up into segments on which the intensity is smooth, and put time nodes on them."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort, Places, expand, latest
+from jointrec_bayes.errors import DataError
 from jointrec_bayes.spec.calculus import Dual, evaluate
-from jointrec_bayes.spec.factors import Basis, Plain
+from jointrec_bayes.spec.corners import Corner
 from jointrec_bayes.spec.parts import Marker, Process, Terminal
 from jointrec_bayes.spec.specification import Specification
-from jointrec_bayes.spec.syntax import Call, Node, Operation, variables, walk
 
+MAX_CORNERS = 5_000_000
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -151,7 +152,7 @@ def marker_pieces(
     pieces = replace(
         moments(cohort, None, everyone, 0.0 * everyone), stop=np.full(len(cohort), stop)
     )
-    for name in filter(rows.covariates.__contains__, spec.covariates(marker)):
+    for name in filter(rows.covariates.__contains__, spec.covariates(marker, readings=False)):
         changed = rows.changes(rows.covariates[name])
         pieces = pieces.cut_subjects(rows.subject[changed], rows.start[changed])
     pieces = replace(pieces, row=cohort.places(pieces.subject, pieces.stop, inclusive=False).row)
@@ -163,21 +164,13 @@ def _smoothed_for(
 ) -> Segments:
     """Cut spans where a visit changes one of a part's covariates, or a term has a corner."""
     visits, for_marker = cohort.visits, isinstance(part, Marker)
-    for name in spec.covariates(part):
+    for name in spec.covariates(part, readings=False):
         if cohort.reads_visits(name, for_marker):
             changed = visits.changes(visits.covariates[name])
             spans = spans.cut_subjects(visits.subject[changed], visits.time[changed])
     spans = replace(spans, visit=cohort.places(spans.subject, spans.start, inclusive=True).visit)
-    for corner in _corners(part, spec.time):
-        side = partial(_side_of, corner, spec.time, cohort, for_marker)
-        crossing = np.flatnonzero(side(spans, spans.start) * side(spans, spans.stop) < 0)
-        crossed = spans.take(crossing)
-        low, high, sign = crossed.start, crossed.stop, side(crossed, crossed.start)
-        for _ in range(50):
-            middle = (low + high) / 2
-            before = side(crossed, middle) == sign
-            low, high = np.where(before, middle, low), np.where(before, high, middle)
-        spans = spans.cut(crossing, high)
+    for corner in spec.corners(part):
+        spans = _cut_at(corner, spans, spec.time, cohort, for_marker)
     return spans
 
 
@@ -209,22 +202,37 @@ def _with_history(
 
 
 def _covariates_read(spec: Specification, process: Process) -> list[tuple[str, bool]]:
-    parts = parts_read(spec, process)
-    return [(name, isinstance(part, Marker)) for part in parts for name in spec.covariates(part)]
+    return [
+        (name, isinstance(part, Marker))
+        for part in parts_read(spec, process)
+        for name in spec.covariates(part, readings=False)
+    ]
 
 
-def _corners(part: Marker | Process, time: str) -> list[Node]:
-    """List expressions of time that cross zero where one of a part's terms is not smooth."""
-    expressions = [f.expression for f in part.parsed.factors if isinstance(f, Plain | Basis)]
-    nodes = [node for each in (*expressions, *part.parsed.offsets) for node in walk(each)]
-    hinges = [node for node in nodes if isinstance(node, Call) and node.function == "hinge"]
-    return [Operation("-", hinge.arguments) for hinge in hinges if time in variables(hinge)]
+def _cut_at(
+    corner: Corner, spans: Segments, time: str, cohort: Cohort, for_marker: bool
+) -> Segments:
+    """Cut spans at each passing of a corner, which is found by bisection."""
 
+    def band(places: Places, times: np.ndarray) -> np.ndarray:
+        def lookup(name: str) -> Dual:
+            return Dual(times if name == time else cohort.covariate(name, places, for_marker))
 
-def _side_of(
-    corner: Node, time: str, cohort: Cohort, for_marker: bool, places: Places, times: np.ndarray
-) -> np.ndarray:
-    def lookup(name: str) -> Dual:
-        return Dual(times if name == time else cohort.covariate(name, places, for_marker))
+        return 1.0 * corner.band(evaluate(corner.expression, lookup).value)
 
-    return np.sign(evaluate(corner, lookup).value)
+    # An end may itself be a corner or a jump, so look from just inside it.
+    margin = 1e-9 * (spans.stop - spans.start)
+    first, last = band(spans, spans.start + margin), band(spans, spans.stop - margin)
+    if np.abs(last - first).sum() > MAX_CORNERS:
+        raise DataError(
+            f"The waves in {time} turn more than {MAX_CORNERS:,} times over the follow-up. Check "
+            "their period, or put them in reading() if they only shift measurements."
+        )
+    which, step = expand(np.abs(last - first).astype(int))
+    crossed, level = spans.take(which), np.minimum(first, last)[which] + step
+    low, high = crossed.start, crossed.stop
+    for _ in range(50):
+        middle = (low + high) / 2
+        before = (band(crossed, middle) > level) == (first[which] > level)
+        low, high = np.where(before, middle, low), np.where(before, high, middle)
+    return spans.cut(which, high)

@@ -86,7 +86,7 @@ class Job:
     def _of_fit(self, fit: Fit) -> pd.DataFrame:
         draws, blueprint = fit._posterior.flat, fit._posterior.blueprint
         require_same_scales(self.generator, blueprint.spec)
-        require_same_references(self.trial.truth, blueprint.learnt.coding)
+        require_same_references(self.trial.truth, blueprint)
         table = pd.DataFrame(blueprint.layout.parameters)
         truth = true_values(self.generator, self.trial.truth, table, blueprint.spec)
         lower, upper = np.quantile(draws, tails(self.prob)[1:], axis=0)

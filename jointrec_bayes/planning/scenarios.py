@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.cohort import Coding
+from jointrec_bayes.design.blueprint import draw_up
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.learning import Learnt
 from jointrec_bayes.errors import FormulaError, listed
@@ -58,9 +58,7 @@ class Scenario:
         truth = _overlaid(values, changes)
         visits, events, _ = simulate_study(self.spec, truth, self.pilot, Plan(*plan), outcomes)
         if self.pilot:
-            truth = without_pilots_knots(self.spec, truth)
-            visits = None if visits is None else _in_order(visits, self.pilot.coding)
-            events = _in_order(events, self.pilot.coding)
+            truth = without_pilots_knots(draw_up(self.spec, self.pilot), truth)
         return Trial(visits, events, truth, int(fitting.integers(2**32)))
 
 
@@ -72,13 +70,3 @@ def _overlaid(values: Parameters, changes: Parameters) -> Parameters:
             held = parts.setdefault(spelling(part), (part, {}))[1]
             held |= {spelling(term): (term, value) for term, value in terms.items()}
     return {part: dict(held.values()) for part, held in parts.values()}
-
-
-def _in_order(table: pd.DataFrame, coding: Coding) -> pd.DataFrame:
-    """Make labels into categories in a pilot's order, so that each fit has its reference levels."""
-    kinds = {
-        column: pd.CategoricalDtype(levels)
-        for column, levels in coding.levels.items()
-        if column in table and set(table[column]) <= set(levels)
-    }
-    return table.assign(**{name: table[name].astype(str).astype(k) for name, k in kinds.items()})

@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.cohort import Cohort, Rows, Visits
+from jointrec_bayes.data.by_id import values_by_id
+from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
 from jointrec_bayes.data.markers import stated_limits, transformed_limits
 from jointrec_bayes.data.reading import subject_ids
 from jointrec_bayes.data.table import Table, as_pandas
+from jointrec_bayes.design.ambiguity import refuse_ambiguity
 from jointrec_bayes.design.bases import is_stated
 from jointrec_bayes.design.blueprint import Blueprint, draw_up
 from jointrec_bayes.design.learning import Learnt, learn
@@ -20,6 +22,7 @@ from jointrec_bayes.posterior.estimates import MAX_ROWS, read_times
 from jointrec_bayes.posterior.stated import Parameters, parameter_vector, stated_terms
 from jointrec_bayes.simulation.outcomes import simulate_outcomes
 from jointrec_bayes.simulation.writing import as_tables
+from jointrec_bayes.spec.factors import Scale
 from jointrec_bayes.spec.specification import Specification
 
 
@@ -61,11 +64,16 @@ def simulate_study(
         limits = transformed_limits(marker, stated_limits(marker, table, np.ones(len(ids), bool)))
         schedule.lower[marker.name], schedule.upper[marker.name] = limits[order][schedule.subject].T
     frame = Cohort(ids, schedule, rows, coding)
+    refuse_ambiguity(spec, frame)
 
     blueprint = draw_up(spec, pilot or learn(spec, frame))
     theta = parameter_vector(blueprint, _with_sites_drawn(blueprint, parameters, rng))
     cohort, latent = simulate_outcomes(blueprint, theta, frame, rng)
-    people = table.frame.iloc[order].reset_index(drop=True)
+    people = _coded_as(pilot.coding, table.frame, covariates) if pilot else table.frame
+    if any(part.at_risk is None for part in spec.recurrent):
+        # The model would read this column, but a planned study is at risk throughout.
+        people = people.drop(columns="at_risk", errors="ignore")
+    people = people.iloc[order].reset_index(drop=True)
 
     def with_people(written: pd.DataFrame, subject: np.ndarray) -> pd.DataFrame:
         return written.join(
@@ -81,6 +89,23 @@ def simulate_study(
         with_people(events, cohort.rows.subject),
         pd.DataFrame({spec.id: ids} | effects),
     )
+
+
+def _coded_as(
+    coding: Coding, people: pd.DataFrame, covariates: dict[str, np.ndarray]
+) -> pd.DataFrame:
+    """Give covariates the types with which a new fit has a pilot's columns and references."""
+    typed: dict[str, Any] = {}
+    for name, values in covariates.items():
+        if name in coding.text:
+            spelt = dict(zip(values, people[name], strict=True))
+            levels = pd.Categorical(values, coding.levels[name])
+            typed[name] = levels.rename_categories(spelt)
+        elif name in coding.logical:
+            typed[name] = values.astype(bool)
+        elif people[name].dtype.kind not in "iuf":
+            typed[name] = values
+    return people.assign(**typed)
 
 
 def _with_sites_drawn(
@@ -109,6 +134,8 @@ def _subject_table(spec: Specification, subjects: Any) -> Table:
                 "one row of covariates for each subject."
             )
         subjects = pd.DataFrame(index=range(subjects))
+    if spec.id not in subjects and spec.id in subjects.index.names:
+        subjects = subjects.reset_index(spec.id)
     if spec.id not in subjects:
         subjects = subjects.assign(**{spec.id: np.arange(len(subjects))})
     table = Table.of("subjects", subjects, spec.id)
@@ -121,10 +148,30 @@ def _subject_table(spec: Specification, subjects: Any) -> Table:
 
 
 def _per_subject(table: Table, given: Any, name: str) -> np.ndarray:
+    if isinstance(given, pd.Series | dict):
+        given = _in_order_of_rows(table, given, name)
     values = table.numbers(given) if isinstance(given, str) else read_times(given, name)
     if len(values) not in (1, len(table.frame)) or values.min() < 0:
         raise DataError(f"{name} must not be negative, and is one number or one for each subject.")
     return values + np.zeros(len(table.frame))
+
+
+def _in_order_of_rows(table: Table, given: pd.Series | dict[Any, Any], name: str) -> pd.Series:
+    """Match values to the subjects by id, unless they have the row labels of the table itself."""
+    ids = table.ids.rename(table.id)
+    by_row = isinstance(given, pd.Series) and given.index.equals(table.frame.index)
+    if isinstance(given, pd.Series) and by_row and given.index.name != table.id:
+        is_own = given.name in table and given.equals(table.frame[given.name])
+        if is_own or given.index.equals(ids) or not ids.isin(given.index).all():
+            return given
+        raise DataError(
+            f"{name}: the index of this Series could be the rows of subjects or their ids, which "
+            f"are in another order. Pass .to_numpy() for rows, or .rename_axis({table.id!r})."
+        )
+    found = values_by_id(given, ids, name)
+    if len(absent := ids[found.isna()]):
+        raise DataError(f"{name} has no value for {table.id} {listed(absent)}. Give everyone one.")
+    return found
 
 
 def _visits(spec: Specification, rows: Rows, visit_times: Any) -> Visits:
@@ -149,7 +196,10 @@ def require_knots(spec: Specification, pilot: Learnt | None) -> None:
     for part in spec.parts:
         for basis in part.parsed.bases:
             if basis.label not in pilot.bases.get(part.name, {}) if pilot else not is_stated(basis):
-                needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
+                if isinstance(basis, Scale):
+                    needed = "numbers for center= and scale="
+                else:
+                    needed = "raw=TRUE" if basis.kind == "poly" else "knots= and boundary_knots="
                 raise FormulaError(f"To use {basis.label}, state {needed} in it, {advice}")
     for process in spec.processes:
         if pilot:

@@ -25,9 +25,9 @@ def as_tables(spec: Specification, cohort: Cohort) -> tuple[pd.DataFrame | None,
         by_column.setdefault(variables(status)[0], []).append((status, rows.events[process.name]))
     events |= {name: _status(name, conditions) for name, conditions in by_column.items()}
     events |= {
-        part.at_risk: rows.at_risk[part.name]
+        part.at_risk or "at_risk": rows.at_risk[part.name]
         for part in (*spec.recurrent, *spec.visit_process)
-        if part.at_risk
+        if part.at_risk or not rows.at_risk[part.name].all()
     }
     event_table = pd.DataFrame(events | _covariates(cohort, rows))
     if not (spec.markers or visits.covariates):
@@ -76,11 +76,13 @@ def _marker_columns(marker: Marker, cohort: Cohort) -> dict[str, Any]:
 
 
 def _covariates(cohort: Cohort, records: Rows | Visits) -> dict[str, Any]:
-    coding = cohort.coding
-    return {
-        name: pd.Categorical(values, coding.levels[name]) if name in coding.text else values
-        for name, values in records.covariates.items()
-    }
+    coding, written = cohort.coding, dict[str, Any](records.covariates)
+    for name, values in records.covariates.items():
+        if name in coding.text:
+            written[name] = pd.Categorical(values, coding.levels[name])
+        elif name in coding.logical:
+            written[name] = values.astype(bool)
+    return written
 
 
 def _status(column: str, conditions: list[tuple[Node, np.ndarray]]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,11 +24,11 @@ class Dual(NamedTuple):
 
 
 class Function(NamedTuple):
-    """A smooth function of one number."""
+    """A smooth function of one number. A wave has no inverse."""
 
     value: Callable[[Any], Any]
     derivative: Callable[[Any], Any]
-    inverse: Callable[[Any], Any]
+    inverse: Callable[[Any], Any] | None = None
 
 
 FUNCTIONS = {
@@ -37,6 +38,8 @@ FUNCTIONS = {
     "log1p": Function(np.log1p, lambda x: 1 / (1 + x), np.expm1),
     "exp": Function(np.exp, np.exp, np.log),
     "sqrt": Function(np.sqrt, lambda x: 0.5 / np.sqrt(x), lambda y: np.maximum(y, 0) ** 2),
+    "sin": Function(np.sin, np.cos),
+    "cos": Function(np.cos, lambda x: -np.sin(x)),
 }
 CONDITIONS: dict[str, Callable[..., Any]] = {
     "==": operator.eq,
@@ -62,16 +65,22 @@ def evaluate(node: Node, lookup: Lookup) -> Dual:
             return lookup(name)
         case Constant(value):
             return Dual(value if isinstance(value, str) else np.float64(value))
-        case Call("(" | "I" | "offset", (inner,)):
+        case Call("(" | "I" | "as.numeric" | "offset", (inner,)):
             return evaluate(inner, lookup)
         case Call("c" | "[", items):
             return Dual(np.array([evaluate(item, lookup).value for item in items], dtype=object))
         case Call("hinge", (argument, knot)):
-            x, slope = evaluate(Operation("-", (argument, knot)), lookup)
-            if slope is None:
-                return Dual(np.maximum(x, 0))
-            was_positive_just_before = (x > 0) | ((x == 0) & (slope < 0))
-            return Dual(np.maximum(x, 0), np.where(was_positive_just_before, slope, 0.0))
+            return _extreme(1.0, evaluate(Operation("-", (argument, knot)), lookup), Dual(0.0))
+        case Call("abs", (argument,)):
+            inside = evaluate(argument, lookup)
+            return _extreme(1.0, inside, Dual(-1.0).times(inside))
+        case Call("pmin" | "pmax" as name, items):
+            choose = partial(_extreme, 1.0 if name == "pmax" else -1.0)
+            return reduce(choose, (evaluate(item, lookup) for item in items))
+        case Call("ifelse", (test, first, second)):
+            yes, no = evaluate(first, lookup), evaluate(second, lookup)
+            holds, held = (evaluate(test, f).value for f in (lookup, partial(_just_before, lookup)))
+            return Dual(np.where(holds, yes.value, no.value), _either(held, yes.slope, no.slope))
         case Call(name, (argument,)):
             x, slope = evaluate(argument, lookup)
             function = FUNCTIONS[name]
@@ -96,14 +105,17 @@ def solve(node: Node, result: Any) -> Any:
             return solve(inner, result)
         case Operation("-", (inner,)):
             return solve(inner, -result)
-        case Call(name, (argument,)) if name in FUNCTIONS:
-            return solve(argument, FUNCTIONS[name].inverse(result))
+        case Call(name, (argument,)) if name in FUNCTIONS and (undone := FUNCTIONS[name].inverse):
+            return solve(argument, undone(result))
         case Operation(symbol, (left, right)) if symbol not in CONDITIONS:
             if not variables(right):
                 c = evaluate(right, Dual).value
-                undo = {"+": ("-", c), "-": ("+", c), "*": ("/", c), "/": ("*", c)}
-                inverse, operand = undo.get(symbol) or ("^", 1 / c)
-                return solve(left, _arithmetic(inverse, Dual(result), Dual(operand)).value)
+                if symbol in ("^", "**"):
+                    # Only an odd power can be negative. For any other, the nearest value is 0.
+                    size = np.abs(result) if c % 2 == 1 else np.maximum(result, 0)
+                    return solve(left, np.copysign(size ** (1 / c), result if c % 2 == 1 else 1))
+                inverse = {"+": "-", "-": "+", "*": "/", "/": "*"}[symbol]
+                return solve(left, _arithmetic(inverse, Dual(result), Dual(c)).value)
             if not variables(left) and symbol in ("+", "*"):
                 return solve(Operation(symbol, (right, left)), result)
             if not variables(left) and symbol in ("-", "/"):
@@ -130,6 +142,25 @@ def _arithmetic(symbol: str, left: Dual, right: Dual) -> Dual:
     power = left.value**right.value
     through_base = _scaled(left.slope, right.value * left.value ** (right.value - 1))
     return Dual(power, _sum(through_base, _scaled(right.slope, power * np.log(left.value))))
+
+
+def _extreme(sign: float, first: Dual, second: Dual) -> Dual:
+    """Take the larger, or with a `sign` of -1 the smaller, and its slope from the left."""
+    lead, gain = Dual(sign).times(_arithmetic("-", first, second))
+    value = sign * np.maximum(sign * first.value, sign * second.value)
+    led_just_before = gain is not None and (lead > 0) | ((lead == 0) & (gain < 0))
+    return Dual(value, _either(led_just_before, first.slope, second.slope))
+
+
+def _just_before(lookup: Lookup, name: str) -> Dual:
+    value, slope = lookup(name)
+    return Dual(value if slope is None else value - slope * 1e-12 * (1 + np.abs(value)))
+
+
+def _either(test: Any, first: Any, second: Any) -> Any:
+    if first is None and second is None:
+        return None
+    return np.where(test, *(0.0 if slope is None else slope for slope in (first, second)))
 
 
 def _scaled(slope: Any, factor: Any) -> Any:

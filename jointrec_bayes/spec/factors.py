@@ -1,11 +1,23 @@
 """The closed vocabulary: what each factor of a formula may be, and what its arguments mean."""
 
-import math
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from jointrec_bayes.errors import FormulaError, listed
-from jointrec_bayes.spec.calculus import CONDITIONS, FUNCTIONS, Dual, evaluate
-from jointrec_bayes.spec.syntax import Call, Constant, Name, Node, Operation, label, variables, walk
+from jointrec_bayes.spec.arguments import bind, items, number, numbers, whole
+from jointrec_bayes.spec.expressions import check_expression, is_logical, unbracketed
+from jointrec_bayes.spec.syntax import (
+    TRUTH,
+    Call,
+    Constant,
+    Name,
+    Node,
+    Operation,
+    calls,
+    label,
+    rewrite,
+    variables,
+)
 
 MAX_BASIS_COLUMNS = 30
 LINKS = ("value", "slope", "shared", "area", "average")
@@ -21,21 +33,22 @@ _SIGNATURES = {
     "slope": ("marker", "per"),
     "shared": ("marker", "effect"),
     "prior_events": ("cap",),
+    "cut": ("x", "breaks", "labels", "include.lowest", "right"),
+    "scale": ("x", "center", "scale"),
 } | dict.fromkeys(_CATEGORIES, ("x", "ref"))
-_R_HABITS = {
-    "strata": 'Pass strata="column" to jr.Recurrent or jr.Terminal.',
-    "relevel": 'Write C(x, ref="label").',
-    "cluster": "Leave it out: a recurrent part's frailty ties a subject's events together.",
-    "frailty": 'Leave it out, and pass frailty="lognormal" or "gamma" to jr.Recurrent.',
-}
 
 
 @dataclass(frozen=True)
 class Plain:
-    """A column or an arithmetic expression. A column of labels becomes a `Category`."""
+    """A column or an arithmetic expression. A column of labels becomes a `Category`.
+
+    If `numeric`, True and False are 1 and 0. A factor of the `reading` is no part of m(t).
+    """
 
     label: str
     expression: Node
+    numeric: bool = False
+    reading: bool = False
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,21 @@ class Category:
     label: str
     expression: Name
     reference: str | None = None
+    reading: bool = False
+
+
+@dataclass(frozen=True)
+class Bands:
+    """`cut` of an expression: a level between each two breaks, the `right` or left one included."""
+
+    label: str
+    expression: Node
+    breaks: tuple[float, ...]
+    levels: tuple[str, ...]
+    reference: str
+    right: bool = True
+    includes_ends: bool = False
+    reading: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +87,17 @@ class Basis:
     knots: tuple[float, ...] | None
     boundary: tuple[float | None, float | None]
     raw: bool
+    reading: bool = False
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`scale` of an expression, inside any factor. What is None is learnt from the data."""
+
+    label: str
+    expression: Node
+    centre: float | None
+    spread: float | None
 
 
 @dataclass(frozen=True)
@@ -87,80 +126,62 @@ class PriorEvents:
     cap: int
 
 
-type Factor = Plain | Category | Basis | Link | PriorEvents
+type Covariate = Plain | Category | Bands | Basis
+type Factor = Covariate | Link | PriorEvents
 
 
 def read_factor(node: Node) -> Factor:
     """Check one factor against the vocabulary, and read its arguments."""
-    if not (isinstance(node, Call) and node.function in _SIGNATURES):
-        check_expression(node)
-        if not variables(node):
-            raise FormulaError(f"The term {node} names no column.")
-        return Plain(label(node), node)
-    arguments = _bind(node)
-    if node.function in LINKS:
-        return _read_link(node, arguments)
-    if node.function in _BASES:
-        if isinstance(inner := arguments["x"], Call) and inner.function in LINKS:
-            return _read_bent_link(node, inner, arguments)
-        return _read_basis(node, arguments)
-    if node.function == "prior_events":
-        cap = _whole(node, "cap", arguments.get("cap"), default=3, most=100)
-        return PriorEvents(str(node), cap)
-    column = arguments["x"]
-    if not isinstance(column, Name):
-        raise FormulaError(f"{node}: {node.function}() takes the name of one column.")
-    reference = arguments.get("ref")
-    return Category(column.name, column, None if reference is None else _level(node, reference))
+    factor = _read_unwrapped(unwrapped(node, "reading"))
+    if not (readings := calls(node, "reading")):
+        return factor
+    if isinstance(factor, Link | PriorEvents) or {*columns_read(factor)} - {*variables(*readings)}:
+        raise FormulaError(
+            f"In {node}, reading() must hold all the covariates of its factor. Put it around the "
+            "whole factor, or multiply with a colon, as in time:reading(x)."
+        )
+    return replace(factor, reading=True)
 
 
-def columns_read(factor: Factor) -> list[str]:
+def unwrapped(node: Node, wrapper: str) -> Node:
+    """Take out `reading()` or `carried()`, and leave what it held."""
+
+    def opened(each: Node) -> Node:
+        match each:
+            case Call(name, (inner,), ()) if name == wrapper:
+                if not isinstance(inner, Operation):
+                    return inner
+                # In carried(dose - 1) the 1 is a number, and not the intercept.
+                is_terms = inner.operator in "+*:" and not any(
+                    isinstance(side, Constant) for side in inner.operands
+                )
+                return Call("(" if is_terms else "I", (inner,))
+            case Call(name) if name == wrapper:
+                raise FormulaError(f"{each} has the wrong arguments. Write {wrapper}(x).")
+        return each
+
+    return rewrite(node, opened)
+
+
+def read_scale(call: Call) -> Scale:
+    """Read `scale(x, center, scale)`, whose options are each TRUE, FALSE or a number."""
+    arguments = _bind(call)
+
+    def option(keyword: str, if_false: float) -> float | None:
+        match arguments.get(keyword, Constant(1.0, "TRUE")):
+            case Constant(value, text) if text in (*TRUTH, "T", "F"):
+                return None if value else if_false
+        return number(call, keyword, arguments[keyword])
+
+    centre, spread = option("center", 0.0), option("scale", 1.0)
+    if spread is not None and spread <= 0:
+        raise FormulaError(f"{call}: scale must be positive.")
+    return Scale(str(call), _computed(call, arguments["x"]), centre, spread)
+
+
+def columns_read(factor: Factor | Scale) -> list[str]:
     """List the table columns that a factor reads, the time among them."""
     return [] if isinstance(factor, Link | PriorEvents) else variables(factor.expression)
-
-
-def check_expression(node: Node) -> None:
-    """Refuse anything but arithmetic, conditions and the known functions."""
-    match node:
-        case Name("."):
-            raise FormulaError("'.' is not supported in a formula. Name each column.")
-        case Name() | Constant(float()):
-            return
-        case Operation("==" | "!=", (Name(), Constant()) | (Constant(), Name())):
-            return
-        case Operation("%in%", (Name(), Call("c" | "[", items, ()))) if items and all(
-            isinstance(item, Constant) for item in items
-        ):
-            return
-        case Operation(symbol, inner) if symbol not in ("~", "||", ":", "%in%"):
-            pass
-        case Call("hinge", (_, _) as inner, ()):
-            pass
-        case Call(name, (_,) as inner, ()) if name in ("(", "I", *FUNCTIONS):
-            pass
-        case Call(name) if name in ("hinge", "I", *FUNCTIONS):
-            usage = "hinge(x, knot)" if name == "hinge" else f"{name}(x)"
-            raise FormulaError(f"{node} has the wrong arguments. Write {usage}.")
-        case Call(name) if name in (*_SIGNATURES, "offset"):
-            raise FormulaError(f"{node} must be a term of its own, not part of an expression.")
-        case Call(name) if name not in ("c", "["):
-            known = ["I", *FUNCTIONS, "hinge", "offset", *_SIGNATURES]
-            advice = _R_HABITS.get(name, f"They are {listed(known, 50)}.")
-            raise FormulaError(f"{name}() is not a formula function. {advice}")
-        case _:
-            raise FormulaError(f"{node} cannot be used as a number.")
-    for each in inner:
-        check_expression(each)
-
-
-def refuse_steps(node: Node, time: str) -> None:
-    """Refuse a condition on the running time, which has no derivative where it switches."""
-    for each in walk(node):
-        if isinstance(each, Operation) and each.operator in CONDITIONS and time in variables(each):
-            raise FormulaError(
-                f"{each} is a step in time, which has no derivative. Use hinge({time}, knot) for "
-                "a change of slope, or split the rows there and add a 0/1 column."
-            )
 
 
 def level_label(value: object) -> str:
@@ -168,20 +189,113 @@ def level_label(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def _read_unwrapped(node: Node) -> Factor:
+    match node:
+        case Call("as.numeric", (inner,), ()):
+            return Plain(label(inner), _computed(node, inner), numeric=True)
+        case Call("ifelse") if any(isinstance(each, str) for each in _outcomes(node)):
+            return _read_choice(node)
+        case Call(name) if name in LINKS:
+            return _read_link(node, _bind(node))
+        case Call(name) if name in _BASES:
+            arguments = _bind(node)
+            if isinstance(inner := arguments["x"], Call) and inner.function in LINKS:
+                return _read_bent_link(node, inner, arguments)
+            return _read_basis(node, arguments)
+        case Call(name) if name in _CATEGORIES:
+            return _read_category(node, _bind(node))
+        case Call("cut"):
+            return _read_cut(node, bind(node, _SIGNATURES["cut"], required=2))
+        case Call("prior_events"):
+            cap = bind(node, _SIGNATURES["prior_events"], required=0).get("cap")
+            return PriorEvents(str(node), whole(node, "cap", cap, default=3, most=100))
+    return Plain(label(node), _computed(node, node))
+
+
 def _bind(call: Call) -> dict[str, Node]:
-    signature = _SIGNATURES[call.function]
-    usage = f"{call.function}({', '.join(signature)})"
-    if len(call.arguments) > len(signature):
-        raise FormulaError(f"{call} has too many arguments for {usage}.")
-    bound = dict(zip(signature, call.arguments, strict=False))
-    for spelling, value in call.keywords:
-        keyword = spelling.replace("Boundary.knots", "boundary_knots")
-        if keyword not in signature or keyword in bound:
-            raise FormulaError(f"{call}: {spelling!r} is unknown or repeated. Write {usage}.")
-        bound[keyword] = value
-    if signature[0] not in bound and call.function != "prior_events":
-        raise FormulaError(f"{call} lacks its first argument. Write {usage}.")
-    return bound
+    return bind(call, _SIGNATURES[call.function])
+
+
+def _computed(term: Node, expression: Node) -> Node:
+    """Check an expression of the data, in which `scale` may appear."""
+
+    def unscaled(each: Node) -> Node:
+        match each:
+            case Call("scale"):
+                return read_scale(each).expression
+        return each
+
+    check_expression(rewrite(expression, unscaled))
+    if not variables(expression):
+        raise FormulaError(f"The term {term} names no column.")
+    return expression
+
+
+def _read_category(call: Call, arguments: dict[str, Node]) -> Factor:
+    reference = _level(call, arguments["ref"]) if "ref" in arguments else None
+    if isinstance(column := arguments["x"], Name):
+        return Category(column.name, column, reference)
+    inner = _read_unwrapped(column)
+    if isinstance(inner, Bands):
+        if reference not in (None, *inner.levels):
+            raise FormulaError(f"{call}: ref must be one of {listed(inner.levels, 20)}.")
+        return replace(inner, reference=reference or inner.reference)
+    if is_logical(column, ()) and reference is None:
+        return inner
+    raise FormulaError(f"{call}: {call.function}() takes the name of one column, or cut().")
+
+
+def _read_cut(call: Call, arguments: dict[str, Node]) -> Bands:
+    breaks = sorted(numbers(call, "breaks", arguments["breaks"], finite=False))
+    if len(breaks) < 3 or len(set(breaks)) < len(breaks):
+        raise FormulaError(
+            f"{call}: list three or more distinct breaks, the ends among them, as in "
+            "breaks=c(-Inf, 50, 65, Inf)."
+        )
+    right, includes_ends = (
+        bool(number(call, key, arguments[key])) if key in arguments else default
+        for key, default in (("right", True), ("include.lowest", False))
+    )
+    ends = [f"{each:.12g}".replace("inf", "Inf") for each in breaks]
+    levels = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(ends)]
+    if includes_ends:
+        levels[0 if right else -1] = f"[{levels[0 if right else -1][1:-1]}]"
+    if "labels" in arguments:
+        stated = [_level(call, each) for each in items(arguments["labels"])]
+        if not len(set(stated)) == len(stated) == len(levels):
+            raise FormulaError(f"{call}: labels must list {len(levels)} different labels.")
+        levels = stated
+    expression = _computed(call, arguments["x"])
+    return Bands(str(call), expression, (*breaks,), (*levels,), levels[0], right, includes_ends)
+
+
+def _outcomes(node: Node) -> list[str | Node]:
+    """List what nested `ifelse` calls can give: labels, and other expressions."""
+    match unbracketed(node):
+        case Call("ifelse", (_, yes, no), ()):
+            return [*_outcomes(yes), *_outcomes(no)]
+        case Constant(str(text)):
+            return [text]
+    return [node]
+
+
+def _read_choice(call: Call) -> Bands:
+    """Read an `ifelse` that gives labels, as bands of each label's position among them."""
+    outcomes = _outcomes(call)
+    levels = sorted({each for each in outcomes if isinstance(each, str)})
+    if len(levels) < 2 or not all(isinstance(each, str) for each in outcomes):
+        raise FormulaError(f"{call} must give either numbers, or two or more quoted labels.")
+
+    def numbered(node: Node) -> Node:
+        match unbracketed(node):
+            case Call("ifelse", (test, yes, no)):
+                return Call("ifelse", (test, numbered(yes), numbered(no)))
+            case Constant(str(text), spelt):
+                return Constant(float(levels.index(text)), spelt)
+        return node
+
+    breaks = tuple(k - 0.5 for k in range(len(levels) + 1))
+    return Bands(str(call), _computed(call, numbered(call)), breaks, (*levels,), levels[0])
 
 
 def _read_link(call: Call, arguments: dict[str, Node]) -> Link:
@@ -192,15 +306,15 @@ def _read_link(call: Call, arguments: dict[str, Node]) -> Link:
         name = "Intercept" if name in ("1", "(Intercept)") else name
         shown = f"shared({marker})" if name is None else f"shared({marker}, {name})"
         return Link(shown, "shared", marker, effect=name)
-    numbers = {key: _number(call, key, value) for key, value in arguments.items()}
-    if min(numbers.get("per", 1), numbers.get("window", 1)) <= 0 or numbers.get("lag", 0) < 0:
+    stated = {key: number(call, key, value) for key, value in arguments.items()}
+    if min(stated.get("per", 1), stated.get("window", 1)) <= 0 or stated.get("lag", 0) < 0:
         raise FormulaError(f"{call}: per and window must be positive, and lag not negative.")
-    timing = "".join(f", {key}={arguments[key]}" for key in ("lag", "window") if numbers.get(key))
-    ref, per = numbers.get("ref", 0.0), numbers.get("per", 1.0)
+    timing = "".join(f", {key}={arguments[key]}" for key in ("lag", "window") if stated.get(key))
+    ref, per = stated.get("ref", 0.0), stated.get("per", 1.0)
     shown, lag, window = (
         f"{call.function}({marker}{timing})",
-        numbers.get("lag", 0.0),
-        numbers.get("window"),
+        stated.get("lag", 0.0),
+        stated.get("window"),
     )
     return Link(shown, call.function, marker, ref, per, lag=lag, window=window)
 
@@ -214,16 +328,13 @@ def _read_bent_link(call: Call, inner: Call, arguments: dict[str, Node]) -> Link
 
 
 def _read_basis(call: Call, arguments: dict[str, Node]) -> Basis:
-    kind, expression = call.function, arguments["x"]
-    check_expression(expression)
-    if not variables(expression):
-        raise FormulaError(f"The term {call} names no column.")
-    degree = _whole(call, "degree", arguments.get("degree"), 1 if kind == "poly" else 3, most=10)
+    kind, expression = call.function, _computed(call, arguments["x"])
+    degree = whole(call, "degree", arguments.get("degree"), 1 if kind == "poly" else 3, most=10)
     without_knots = 1 if kind == "ns" else degree
-    size = _whole(call, "df", arguments.get("df"), without_knots, MAX_BASIS_COLUMNS)
+    size = whole(call, "df", arguments.get("df"), without_knots, MAX_BASIS_COLUMNS)
     knots = None
     if "knots" in arguments:
-        knots = tuple(sorted(_numbers(call, "knots", arguments["knots"])))
+        knots = tuple(sorted(numbers(call, "knots", arguments["knots"])))
         implied = without_knots + len(knots)
         if len(set(knots)) < len(knots) or implied > MAX_BASIS_COLUMNS:
             raise FormulaError(f"{call}: give distinct knots, for at most {MAX_BASIS_COLUMNS} df.")
@@ -233,16 +344,16 @@ def _read_basis(call: Call, arguments: dict[str, Node]) -> Basis:
     if size < without_knots:
         raise FormulaError(f"{call}: df must be at least the degree, {degree}.")
     lower, upper = (
-        _number(call, key, arguments[key]) if key in arguments else None
+        number(call, key, arguments[key]) if key in arguments else None
         for key in ("lower_bound", "upper_bound")
     )
     if "boundary_knots" in arguments:
-        ends = _numbers(call, "boundary_knots", arguments["boundary_knots"])
+        ends = numbers(call, "boundary_knots", arguments["boundary_knots"])
         if len(ends) != 2:
             raise FormulaError(f"{call}: boundary_knots takes two numbers, as in c(0, 5).")
         lower, upper = ends
     flag = arguments.get("raw", Name("F"))
-    raw = flag == Name("T") or (flag != Name("F") and bool(_number(call, "raw", flag)))
+    raw = flag == Name("T") or (flag != Name("F") and bool(number(call, "raw", flag)))
     return Basis(str(call), expression, kind, size, degree, knots, (lower, upper), raw)
 
 
@@ -252,24 +363,3 @@ def _level(call: Call, node: Node) -> str:
     if isinstance(node, Call) and call.function != "shared":
         raise FormulaError(f"{call}: ref takes one label.")
     return label(node)
-
-
-def _number(call: Call, keyword: str, node: Node) -> float:
-    if not variables(node):
-        check_expression(node)
-        if math.isfinite(value := float(evaluate(node, Dual).value)):
-            return value
-    raise FormulaError(f"{call}: {keyword} must be a number, written out.")
-
-
-def _numbers(call: Call, keyword: str, node: Node) -> list[float]:
-    is_list = isinstance(node, Call) and node.function in ("c", "[")
-    items = node.arguments if isinstance(node, Call) and is_list else (node,)
-    return [_number(call, keyword, item) for item in items]
-
-
-def _whole(call: Call, keyword: str, node: Node | None, default: int, most: int) -> int:
-    value = float(default) if node is None else _number(call, keyword, node)
-    if not (value.is_integer() and 1 <= value <= most):
-        raise FormulaError(f"{call}: {keyword} must be a whole number from 1 to {most}.")
-    return int(value)

@@ -2,50 +2,72 @@
 
 from dataclasses import dataclass
 
-import formulaic
-from formulaic.errors import FormulaicError
-
 from jointrec_bayes.errors import FormulaError
+from jointrec_bayes.spec.expressions import check_expression, refuse_patsy, with_constants
 from jointrec_bayes.spec.factors import (
     Basis,
+    Covariate,
     Factor,
     Link,
     PriorEvents,
-    check_expression,
+    Scale,
     columns_read,
-    read_factor,
+    read_scale,
+    unwrapped,
 )
-from jointrec_bayes.spec.syntax import Call, Constant, Node, Operation, parse, variables
-
-MAX_TERMS = 256
-
-type Term = tuple[Factor, ...]
-"""A product of factors. The intercept is the empty product."""
+from jointrec_bayes.spec.syntax import (
+    Call,
+    Name,
+    Node,
+    Operation,
+    calls,
+    parse,
+    rewrite,
+    variables,
+    walk,
+)
+from jointrec_bayes.spec.terms import Term, expand, summands
 
 
 @dataclass(frozen=True)
 class RandomTerms:
-    """One bracket such as `(1 + time | id)`."""
+    """One bracket such as `(1 + time | id)`. Its group may be nested `within` another."""
 
     terms: tuple[Term, ...]
     group: str
     correlated: bool
+    within: str | None = None
+    reading: bool = False
 
 
 @dataclass(frozen=True)
 class Formula:
-    """A formula's left-hand side and everything on its right."""
+    """A formula's left-hand side and everything on its right.
+
+    Of the `offsets`, `reading_offsets` are no part of m(t). `carried` names columns that are.
+    """
 
     response: Node
     terms: tuple[Term, ...]
     random: tuple[RandomTerms, ...]
     offsets: tuple[Node, ...]
+    reading_offsets: tuple[Node, ...]
+    carried: tuple[str, ...]
+
+    @property
+    def all_terms(self) -> list[Term]:
+        """The fixed terms, then the random ones."""
+        return [*self.terms, *(term for bracket in self.random for term in bracket.terms)]
 
     @property
     def factors(self) -> list[Factor]:
         """Each factor of the fixed and random terms, once."""
-        terms = [*self.terms, *(term for bracket in self.random for term in bracket.terms)]
-        return list(dict.fromkeys(factor for term in terms for factor in term))
+        return list(dict.fromkeys(factor for term in self.all_terms for factor in term))
+
+    @property
+    def covariates(self) -> list[Covariate]:
+        """The factors that read the tables."""
+        return [factor for factor in self.factors if not isinstance(factor, Link | PriorEvents)]
 
     @property
     def links(self) -> list[Link]:
@@ -53,10 +75,12 @@ class Formula:
         return [factor for factor in self.factors if isinstance(factor, Link)]
 
     @property
-    def bases(self) -> list[Basis]:
-        """The splines and polynomials, those of links among them."""
+    def bases(self) -> list[Scale | Basis]:
+        """Each `scale`, inner ones first, then the splines and polynomials, of links too."""
+        scales = [read_scale(c) for f in self.covariates for c in calls(f.expression, "scale")]
         bends = [link.bend for link in self.links]
-        return [each for each in (*self.factors, *bends) if isinstance(each, Basis)]
+        curves = [each for each in (*self.factors, *bends) if isinstance(each, Basis)]
+        return [*dict.fromkeys(reversed(scales)), *curves]
 
     @property
     def history_cap(self) -> int:
@@ -68,6 +92,23 @@ class Formula:
         """The names that the right-hand side reads."""
         names = [name for factor in self.factors for name in columns_read(factor)]
         return list(dict.fromkeys([*names, *variables(*self.offsets)]))
+
+    @property
+    def readings(self) -> list[str]:
+        """The factors, offsets and groups that are in `reading()`."""
+        factors = [factor.label for factor in self.covariates if factor.reading]
+        groups = [bracket.group for bracket in self.random if bracket.reading]
+        return [*factors, *map(str, self.reading_offsets), *groups]
+
+    @property
+    def latent_inputs(self) -> list[list[str]]:
+        """The names that each term, offset and group reads outside `reading()`."""
+        latent = {factor for factor in self.covariates if not factor.reading}
+        return [
+            *([n for f in term if f in latent for n in columns_read(f)] for term in self.all_terms),
+            *(variables(each) for each in self.offsets if each not in self.reading_offsets),
+            *([bracket.group] for bracket in self.random if not bracket.reading),
+        ]
 
 
 @dataclass(frozen=True)
@@ -84,21 +125,27 @@ def read_formula(text: str) -> Formula:
     tree = parse(text)
     if not (isinstance(tree, Operation) and tree.operator == "~"):
         raise FormulaError(f"{text!r} needs a left-hand side, '~', and a right-hand side.")
-    response, right = tree.operands
-    fixed, random, offsets = [], [], []
-    for sign, summand in _summands(right):
-        match sign, summand:
-            case "+", Call("(", (Operation("|" | "||" as bar, (inner, group)),)):
-                if [str(group).strip("`")] != variables(group):
-                    raise FormulaError(f"{summand}: name one column after the bar.")
-                terms = _expand(_summands(inner))
-                random.append(RandomTerms(terms, variables(group)[0], correlated=bar == "|"))
-            case "+", Call("offset", (inner,), ()):
+    for node in walk(tree):
+        refuse_patsy(node)
+    response, right = (rewrite(side, with_constants) for side in tree.operands)
+    fixed, random, offsets, reading_offsets = [], [], [], []
+    for sign, summand in summands(unwrapped(right, "carried")):
+        match sign, summand, unwrapped(summand, "reading"):
+            case "+", Call("(", (Operation("|" | "||" as bar, (inner, group)),)), _:
+                random += _read_bracket(summand, expand(summands(inner)), group, bar == "|")
+            case "+", _, Call("offset", (inner,), ()) as offset:
                 check_expression(inner)
-                offsets.append(summand)
+                offsets.append(offset)
+                if readings := calls(summand, "reading"):
+                    if variables(*readings) != variables(offset):
+                        raise FormulaError(f"Write {summand} as two offsets, one of the reading.")
+                    reading_offsets.append(offset)
             case _:
                 fixed.append((sign, summand))
-    return Formula(response, _expand(fixed), tuple(random), tuple(offsets))
+    carried = variables(*calls(right, "carried"))
+    return Formula(
+        response, expand(fixed), (*random,), (*offsets,), (*reading_offsets,), (*carried,)
+    )
 
 
 def read_surv(node: Node) -> Surv:
@@ -118,58 +165,15 @@ def read_surv(node: Node) -> Surv:
     )
 
 
-def _summands(node: Node) -> list[tuple[str, Node]]:
-    match node:
-        case Operation("+" | "-" as sign, (left, right)):
-            return [*_summands(left), (sign, right)]
-        case Operation("-" | "+" as sign, (operand,)):
-            return [(sign, operand)]
-    return [("+", node)]
-
-
-def _expand(summands: list[tuple[str, Node]]) -> tuple[Term, ...]:
-    """Let formulaic do the algebra of terms, on placeholders that hold none of the user's text."""
-    factors: dict[str, Factor] = {}
-    pieces = [(sign, *_placeholders(node, factors)) for sign, node in summands]
-    if sum(size for _, _, size in pieces) > MAX_TERMS:
-        raise FormulaError(f"A formula may expand to at most {MAX_TERMS} terms.")
-    by_position = list(factors.values())
-    try:
-        expanded = formulaic.Formula(" ".join(["1", *(f"{s} {text}" for s, text, _ in pieces)]))
-    except FormulaicError as error:
-        written = " ".join(f"{sign} {node}" for sign, node in summands).removeprefix("+ ")
-        raise FormulaError(f"The terms {written} cannot be expanded.") from error
-    return tuple(
-        tuple(by_position[int(each.expr[1:])] for each in term.factors if each.expr != "1")
-        for term in expanded
-    )
-
-
-def _placeholders(node: Node, factors: dict[str, Factor]) -> tuple[str, int]:
-    """Rewrite terms over names f0, f1, ..., and bound how many they expand to."""
-    match node:
-        case Constant(0.0 | 1.0 as number):
-            return f"{number:.0f}", 1
-        case Call("(", (inner,)):
-            text, size = _placeholders(inner, factors)
-            return f"({text})", size
-        case Operation("^" | "**", (base, Constant(float(power)))) if power in range(1, 10**6):
-            text, size = _placeholders(base, factors)
-            if size > 1:
-                return f"{text}**{power:.0f}", min(
-                    size ** int(min(power, MAX_TERMS)), MAX_TERMS + 1
-                )
-        case Operation("+" | "-" | "*" | ":" | "/" as symbol, (left, right)):
-            if symbol in "*:/" and any(isinstance(each, Constant) for each in (left, right)):
-                raise FormulaError(f"In a formula, arithmetic goes inside I(): write I({node}).")
-            (first, m), (second, n) = _placeholders(left, factors), _placeholders(right, factors)
-            return f"{first} {symbol} {second}", {"*": m * n + m + n, ":": m * n}.get(symbol, m + n)
-        case Operation("|" | "||"):
-            raise FormulaError(f"Add random effects as a term in brackets: ... + ({node}).")
-    if isinstance(node, Operation):
-        raise FormulaError(f"In a formula, arithmetic goes inside I(): write I({node}).")
-    factor = read_factor(node)
-    key = factor.bend.label if isinstance(factor, Link) and factor.bend else factor.label
-    if factors.setdefault(key, factor) != factor:
-        raise FormulaError(f"{factor.label} is written in two ways. Spell it the same each time.")
-    return f"f{list(factors).index(key)}", 1
+def _read_bracket(
+    bracket: Node, terms: tuple[Term, ...], group: Node, correlated: bool
+) -> list[RandomTerms]:
+    """Give the terms to each group after the bar: `site/id` is `site`, and `id` within it."""
+    match group:
+        case Name(name) | Call("reading", (Name(name),), ()):
+            return [RandomTerms(terms, name, correlated, reading=isinstance(group, Call))]
+        case Operation("/" | ":" as symbol, (left, Name(name))):
+            outer = _read_bracket(bracket, terms, left, correlated)
+            inner = RandomTerms(terms, name, correlated, within=outer[-1].group)
+            return [*outer, inner] if symbol == "/" else [inner]
+    raise FormulaError(f"{bracket}: after the bar, name one column, or nested ones as in site/id.")

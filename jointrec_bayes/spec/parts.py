@@ -9,7 +9,8 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from jointrec_bayes.errors import FormulaError, known_keywords, require_choice
-from jointrec_bayes.spec.factors import Link, PriorEvents, check_expression
+from jointrec_bayes.spec.expressions import check_expression
+from jointrec_bayes.spec.factors import Link, PriorEvents
 from jointrec_bayes.spec.formula import Formula, Surv, read_formula, read_surv
 from jointrec_bayes.spec.syntax import label, variables
 
@@ -28,7 +29,9 @@ class Marker:
     ----------
     formula : str
         Such as ``"log(bilirubin) ~ time * arm + (1 + time | id)"``. The left-hand side, as
-        written, is the marker's name in links and results.
+        written, is the marker's name in links and results. A covariate that changes between
+        visits is ``reading(x)`` if it shifts that measurement only, or ``carried(x)`` if it moves
+        :math:`m` until the next visit.
     family : {"gaussian", "student_t", "bernoulli", "poisson", "negative_binomial"}
         The distribution of a measurement. Links read the linear predictor: the logit of a
         Bernoulli marker's chance, or the log of a count's mean. A negative binomial has variance
@@ -123,6 +126,10 @@ class Process:
         require_text("strata", self.strata, optional=True)
         self._settle_knots()
         read_surv(self.parsed.response)
+        if readings := self.parsed.readings:
+            raise FormulaError(
+                f"reading({readings[0]}) shifts a measurement, so it belongs in a marker's formula."
+            )
         for term in self.parsed.terms:
             if sum(isinstance(factor, Link) for factor in term) > 1:
                 product = ":".join(factor.label for factor in term)
@@ -269,8 +276,10 @@ class VisitProcess(Recurrent):
     ----------
     formula : str
         A right-hand side alone, such as ``"~ value(y)"``.
-    baseline, knots, boundary_knots, strata, frailty, clock, at_risk
+    baseline, knots, boundary_knots, strata, frailty, clock
         As in `Recurrent`.
+    at_risk : str, optional
+        A true/false column of `events`, for the rows in which visits can happen. By default, all.
     name : str
         The part's name in results.
     """

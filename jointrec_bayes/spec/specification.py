@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from jointrec_bayes.errors import FormulaError, listed, require_choice
-from jointrec_bayes.spec.factors import Basis, Category, Plain, refuse_steps
+from jointrec_bayes.spec.corners import Corner, corners, refuse_steps, step_error
+from jointrec_bayes.spec.factors import Bands, Category, Plain
 from jointrec_bayes.spec.formula import Surv
 from jointrec_bayes.spec.parts import (
     Marker,
@@ -16,7 +17,7 @@ from jointrec_bayes.spec.parts import (
     require_text,
 )
 from jointrec_bayes.spec.prior import Prior
-from jointrec_bayes.spec.syntax import Node, variables
+from jointrec_bayes.spec.syntax import Call, Node, variables
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,8 @@ class Specification:
         if len(set(names)) < len(names):
             raise FormulaError(f"Each part needs its own name=, but they are {listed(names, 20)}.")
         for part in self.parts:
-            self._check_time_and_groups(part)
+            self._check_time(part)
+            self._check_groups(part)
         for process in self.processes:
             self._check_process(process)
         for part_name in self.priors:
@@ -82,18 +84,53 @@ class Specification:
         """Whether the likelihood conditions on survival to entry."""
         return self.entry == "truncated" and bool(self.terminal)
 
-    def covariates(self, *parts: Marker | Process) -> list[str]:
-        """List the columns besides time and outcomes that some parts read; by default, all."""
-        names = [name for part in parts or self.parts for name in part.parsed.columns]
-        names += [p.strata for p in parts or self.parts if isinstance(p, Process) and p.strata]
-        return [name for name in dict.fromkeys([*names, *self.sites(*parts)]) if name != self.time]
+    def covariates(self, *parts: Marker | Process, readings: bool = True) -> list[str]:
+        """List the columns besides time and outcomes that some parts read; by default, all.
+
+        Without `readings`, those that only shift a measurement are left out.
+        """
+        parts = parts or self.parts
+        strata = [part.strata for part in parts if isinstance(part, Process) and part.strata]
+        names = [*(name for part in parts for name in part.parsed.columns), *strata]
+        names += self.sites(*parts)
+        if not readings:
+            latent = {name for part in parts for each in part.parsed.latent_inputs for name in each}
+            names = [name for name in names if name in latent or name in strata]
+        return [name for name in dict.fromkeys(names) if name != self.time]
+
+    def unwrapped_covariates(self, marker: Marker) -> list[str]:
+        """List the columns that move a linked feature of a marker, and are not said to."""
+        links = [link for process in self.processes for link in process.parsed.links]
+        kinds = {link.kind for link in links if link.marker == marker.name} - {"shared"}
+        moving = {
+            name
+            for names in marker.parsed.latent_inputs
+            if kinds - {"slope"} or (kinds and self.time in names)
+            for name in names
+        }
+        return [n for n in self.covariates(marker) if n in moving - {*marker.parsed.carried}]
+
+    def corners(self, part: Marker | Process) -> list[Corner]:
+        """List where a part's trajectory or log intensity is not smooth in time."""
+        found = [
+            corner
+            for expression, breaks in _latent_expressions(part)
+            for corner in corners(expression, self.time, breaks)
+        ]
+        return list(dict.fromkeys(found))
 
     @property
     def expressions(self) -> list[Node]:
-        """Every right-hand expression that is evaluated on the data."""
-        factors = [factor for part in self.parts for factor in part.parsed.factors]
+        """Every right-hand expression that is evaluated on the data. A name may hold labels."""
+        factors = [factor for part in self.parts for factor in part.parsed.covariates]
         return [
-            *(f.expression for f in factors if isinstance(f, Plain | Basis)),
+            *(
+                f.expression
+                if isinstance(f, Plain) and not f.numeric
+                else Call("I", (f.expression,))
+                for f in factors
+                if not isinstance(f, Category)
+            ),
             *(offset for part in self.parts for offset in part.parsed.offsets),
         ]
 
@@ -127,15 +164,30 @@ class Specification:
         parts["priors"] = priors
         return cls(**plain | parts)
 
-    def _check_time_and_groups(self, part: Marker | Process) -> None:
-        for factor in part.parsed.factors:
+    def _check_time(self, part: Marker | Process) -> None:
+        needs_slope = isinstance(part, Marker)
+        for factor in part.parsed.covariates:
             if isinstance(factor, Category) and factor.label == self.time:
                 raise FormulaError(f"C({self.time}) has no derivative. Use ns({self.time}, 3).")
-            if isinstance(factor, Plain | Basis):
-                refuse_steps(factor.expression, self.time)
-        for offset in part.parsed.offsets:
-            refuse_steps(offset, self.time)
+            is_step = isinstance(factor, Bands) and self.time in variables(factor.expression)
+            if is_step and needs_slope and not factor.reading:
+                raise step_error(factor.label, self.time, needs_slope)
+        for expression, _ in _latent_expressions(part):
+            refuse_steps(expression, self.time, needs_slope)
+        self.corners(part)
+
+    def _check_groups(self, part: Marker | Process) -> None:
         for bracket in part.parsed.random:
+            if bracket.within == self.id or (bracket.reading and bracket.group == self.id):
+                raise FormulaError(
+                    f"{part.name}: {self.id} stands alone after the bar, or last, as in "
+                    f"(1 | site/{self.id})."
+                )
+            if bracket.within not in (None, *self.sites(part)):
+                raise FormulaError(
+                    f"{part.name}: write {bracket.within}/{bracket.group} after the bar, or "
+                    f"{bracket.group} alone if its labels differ in each {bracket.within}."
+                )
             if isinstance(part, Process) and bracket.group == self.id:
                 raise FormulaError(
                     f"{part.name}: an event part's random effect is its frailty, so leave out "
@@ -144,7 +196,8 @@ class Specification:
             if bracket.group != self.id and (bracket.terms != ((),) or bracket.group == self.time):
                 raise FormulaError(
                     f"{part.name}: only an intercept may vary by {bracket.group!r}, as the model's "
-                    f"id is {self.id!r}. If it identifies subjects, pass id={bracket.group!r}."
+                    f"id is {self.id!r}. Write (1 | {bracket.group}) as a bracket of its own, or "
+                    f"if it identifies subjects, pass id={bracket.group!r}."
                 )
         for marker in self.markers:
             if set(variables(marker.parsed.response)[:1]) & set(self.covariates(part)):
@@ -174,6 +227,19 @@ class Specification:
                 f"{process.parsed.response} and {self.outcomes[0].parsed.response} must use the "
                 "same start and stop, because all event parts read the same rows."
             )
+
+
+def _latent_expressions(part: Marker | Process) -> list[tuple[Node, tuple[float, ...]]]:
+    """List what a part computes outside `reading()`, with the breaks at which it is cut."""
+    formula = part.parsed
+    return [
+        *(
+            (factor.expression, factor.breaks if isinstance(factor, Bands) else ())
+            for factor in formula.covariates
+            if not factor.reading
+        ),
+        *((each, ()) for each in formula.offsets if each not in formula.reading_offsets),
+    ]
 
 
 def as_parts[P: (Marker, Recurrent, Terminal, VisitProcess)](

@@ -1,7 +1,7 @@
 """Read R-style formula text into a tree. The text is never run."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -78,7 +78,7 @@ _INFIX = (
     | {"+": 6, "-": 6, "*": 7, "/": 7, "%in%": 8, ":": 9, "^": 11, "**": 11}
 )
 _PREFIX = {"!": 4, "-": 10, "+": 10}
-_TRUTH = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
+TRUTH = {"TRUE": 1.0, "True": 1.0, "FALSE": 0.0, "False": 0.0}
 
 
 def parse(text: str) -> Node:
@@ -115,6 +115,22 @@ def walk(node: Node) -> Iterator[Node]:
         yield from walk(child)
 
 
+def rewrite(node: Node, change: Callable[[Node], Node]) -> Node:
+    """Rebuild a tree with each node changed, from the leaves up."""
+    match node:
+        case Call(function, arguments, keywords):
+            named = tuple((keyword, rewrite(each, change)) for keyword, each in keywords)
+            node = Call(function, tuple(rewrite(each, change) for each in arguments), named)
+        case Operation(operator, operands):
+            node = Operation(operator, tuple(rewrite(each, change) for each in operands))
+    return change(node)
+
+
+def calls(node: Node, function: str) -> list[Call]:
+    """Find the calls of one function, outer ones first."""
+    return [each for each in walk(node) if isinstance(each, Call) and each.function == function]
+
+
 def variables(*nodes: Node) -> list[str]:
     """List the names that the expressions read, in order of appearance."""
     found = (each.name for node in nodes for each in walk(node) if isinstance(each, Name))
@@ -143,10 +159,13 @@ class _Parser:
         return self.peek(-1)
 
     def fail(self, expected: str) -> NoReturn:
-        _, token, column = self.tokens[self.position]
+        kind, token, column = self.tokens[self.position]
         found = repr(token) if token else "the end"
         line = re.sub(r"\s", " ", self.text)
-        raise FormulaError(f"Expected {expected} but found {found}:\n  {line}\n  {' ' * column}^")
+        message = f"Expected {expected} but found {found}:\n  {line}\n  {' ' * column}^"
+        if kind in ("name", "number") and self.tokens[self.position - 1][0] == "name":
+            message += f"\nPut a name with spaces in back-quotes, as in `{self.peek(-1)} {token}`."
+        raise FormulaError(message)
 
     def expect(self, token: str) -> None:
         if self.peek() != token:
@@ -177,8 +196,8 @@ class _Parser:
             return Call("(", (inner,))
         if token == "[":
             return self.call("[", "]", depth)
-        if kind == "number" or token in _TRUTH:
-            return Constant(_TRUTH[token] if token in _TRUTH else float(token), token)
+        if kind == "number" or token in TRUTH:
+            return Constant(TRUTH[token] if token in TRUTH else float(token), token)
         if kind == "label":
             return Constant(token[1:-1], token)
         if kind == "name" and self.peek() == "(":
