@@ -1,6 +1,7 @@
 """The errors and warnings that users meet."""
 
 import inspect
+import os
 import secrets
 import warnings
 from collections.abc import Callable, Iterable
@@ -35,7 +36,7 @@ class IdentifiabilityWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line, however deep in the package the cause was found."""
-    warnings.warn(message, category, skip_file_prefixes=(f"{Path(__file__).parent}/",))
+    warnings.warn(message, category, skip_file_prefixes=(f"{Path(__file__).parent}{os.sep}",))
 
 
 def listed(items: Iterable[object], most: int = 5) -> str:

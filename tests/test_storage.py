@@ -1,5 +1,9 @@
 import json
+import os
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import h5py
 import numpy as np
@@ -65,8 +69,19 @@ def test_every_option_survives(tmp_path):
 
 @pytest.mark.parametrize(
     "rename",
-    ["{:03d}é".format, float, lambda k: 2**63 + k, lambda k: pd.Timestamp(2020, 1, k)],
-    ids=["text", "float", "huge", "date"],
+    [
+        "{:03d}é".format,
+        float,
+        lambda k: 2**63 + k,
+        lambda k: 10**30 + k,
+        lambda k: pd.Timestamp(2020, 1, k),
+        lambda k: pd.Timestamp(2020, 1, k, tz="UTC"),
+        lambda k: date(2020, 1, k),
+        Decimal,
+        lambda k: UUID(int=k),
+        lambda k: bytes([255, 0, k]),
+    ],
+    ids=["text", "float", "huge", "vast", "time", "zoned", "date", "decimal", "uuid", "binary"],
 )
 def test_ids_survive_with_a_kept_log_likelihood(rename, tmp_path):
     fit = stated_fit(joint("arm", None), None, EVENTS.assign(id=EVENTS.id.map(rename)))
@@ -99,6 +114,16 @@ def test_a_failed_save_leaves_the_old_file_whole(fit, path, monkeypatch):
         fit.save(path)
     assert path.read_bytes() == before
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o664])
+def test_saving_over_a_file_keeps_its_permissions(fit, path, mode):
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    fit.save(path)
+    assert path.stat().st_mode & 0o777 == mode
+    assert path.stat().st_mtime > 0
 
 
 def test_a_loaded_fit_saves_over_its_own_file(fit, path):

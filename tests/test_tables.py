@@ -178,10 +178,9 @@ def test_late_entry_must_be_explained():
     assert np.isfinite(likelihood(model, visits, events)).all()
 
 
-def test_visits_since_entry_beside_events_by_age_warn():
+def test_visits_since_entry_beside_events_by_age_are_refused():
     events = EVENTS.assign(start=EVENTS.start + 10 + EVENTS.id, stop=EVENTS.stop + 10 + EVENTS.id)
-    with pytest.warns(jr.DataWarning, match="same time unit and origin"):
-        joint().prior_table(VISITS, events)
+    assert_refused(joint(), VISITS, events, "same time unit and origin")
 
 
 def test_repeated_early_and_late_measurements_are_used():

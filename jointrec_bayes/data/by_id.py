@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from jointrec_bayes.data.decoding import decoded
 from jointrec_bayes.errors import DataError, listed
 
 
@@ -24,7 +25,7 @@ def values_by_id(values: pd.Series | dict[Any, Any], ids: pd.Index, what: str) -
             f"{what}: the Series repeats an id ({listed(repeated)}). "
             "Give one value for each subject."
         )
-    return series.reindex(ids)
+    return decoded(series).set_axis(decoded(series.index.to_series()).array).reindex(ids)
 
 
 def may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:

@@ -101,11 +101,15 @@ class Places(Records):
 
 @dataclass(frozen=True)
 class Coding:
-    """The levels of each category, reference first, and which columns hold text or bools."""
+    """The levels of each category, reference first, and which columns hold text or bools.
+
+    `statuses` has the codes that were seen in each column that `Surv` compares with a code.
+    """
 
     levels: dict[str, list[str]]
     text: list[str]
     logical: list[str] = field(default_factory=list)
+    statuses: dict[str, list[str]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

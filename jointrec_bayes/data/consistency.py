@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort, Visits
+from jointrec_bayes.data.units import ENOUGH_VISITS, check_units
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Name
@@ -17,7 +18,6 @@ _CURVES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log({t} + 1)": np.log1p,
     "log({t})": np.log,
 }
-_ENOUGH_VISITS = 10
 _SINGLE_PRECISION = 2e-7
 
 
@@ -38,7 +38,7 @@ def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
             'converge. With age as the time scale, use entry="as_observed".',
             DataWarning,
         )
-    _check_units(spec, cohort, training)
+    check_units(spec, cohort, training)
     for name, values in cohort.visits.covariates.items():
         varies = np.bincount(cohort.visits.subject, cohort.visits.changes(values), len(cohort)) > 0
         if name in cohort.rows.covariates:
@@ -52,32 +52,6 @@ def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
 
 def _who(cohort: Cohort, which: np.ndarray) -> str:
     return f"{counted(int(which.sum()), 'subject')} ({cohort.ids.name} {listed(cohort.ids[which])})"
-
-
-def _check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
-    visits, end = cohort.visits, cohort.exit.max()
-    later = visits.time[visits.time > 0]
-    if not len(later) or end == 0:
-        return
-    last_visit = np.zeros(len(cohort))
-    np.maximum.at(last_visit, visits.subject, visits.time)
-    seen = last_visit > 0
-    with np.errstate(all="ignore"):
-        tracks_exit = (
-            seen.sum() > 5 and np.corrcoef(last_visit[seen], cohort.exit[seen])[0, 1] > 0.7
-        )
-    message = (
-        f"visits[{spec.time!r}] runs to {later.max():.4g}, but events[{str(spec.surv.stop)!r}] to "
-        f"{end:.4g}. Both tables must use the same time unit and origin."
-    )
-    is_ample = len(later) >= _ENOUGH_VISITS
-    # A few visits, or short histories for prediction, need a wider margin.
-    too_late = np.median(later) > (2.5 if training else 7) * end * (1 if is_ample else 12)
-    too_early = later.max() < end / (6 if tracks_exit else 200)
-    if (too_late and (training or is_ample)) or (too_early and is_ample):
-        raise DataError(f"{message} Convert one of them.")
-    if training and is_ample and later.max() < max(end / 10, cohort.entry.min() / 2):
-        warn(f"{message} If they do, the trajectory is extrapolated far.", DataWarning)
 
 
 def _check_agreement(name: str, cohort: Cohort, in_visits: np.ndarray, training: bool) -> None:
@@ -139,8 +113,8 @@ def _refuse_function_of_time(name: str, time: str, visits: Visits) -> None:
         order = np.argsort(visits.time, kind="stable")
         jumps, waits = np.diff(values[order]), np.diff(visits.time[order])
         turns = np.sum(np.diff(np.sign(jumps[jumps != 0])) != 0)
-        is_rare = np.sum(values != np.median(values)) < _ENOUGH_VISITS
-        if is_rare or len(jumps) < 2 * _ENOUGH_VISITS or turns > 4 or jumps[waits == 0].any():
+        is_rare = np.sum(values != np.median(values)) < ENOUGH_VISITS
+        if is_rare or len(jumps) < 2 * ENOUGH_VISITS or turns > 4 or jumps[waits == 0].any():
             return
         advice = (
             f"Write it in the formula instead, as hinge({Name(time)}, knot) or ns({Name(time)}, 3)."

@@ -81,7 +81,10 @@ def read_covariates(
         _holders(name, tables)
         if name not in table or not len(table.frame):
             continue
-        values = table.labels(name, declared=True) if name in coding.text else table.numbers(name)
+        if name in coding.text:
+            values = table.labels(name, declared=True, expected=coding.levels[name])
+        else:
+            values = table.numbers(name)
         if name in coding.levels and not (new_sites and _is_only_a_site(spec, name)):
             known = coding.levels[name]
             unseen = ~pd.Index(values).isin(known if name in coding.text else map(float, known))
@@ -144,7 +147,9 @@ def _ordered(name: str, found: set[str], holders: list[Table], terms: Collection
             f"{name!r} has the reference level {orders[0][0]!r} in {holders[0].name} but "
             f"{orders[1][0]!r} in {holders[1].name}. Order the categories alike."
         )
-    return list(dict.fromkeys([*(text for order in orders for text in order), *sorted(found)]))
+    stated = [text for order in orders for text in order]
+    # A flag's empty cells are in no Categorical's list, but they are its reference.
+    return list(dict.fromkeys([*(found & {""}).difference(stated), *stated, *sorted(found)]))
 
 
 def covariate_value(coding: Coding, name: str, value: object) -> np.ndarray:

@@ -1,11 +1,13 @@
 """Group a cohort's subjects, for results by group."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jointrec_bayes.data.by_id import values_by_id
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.covariates import MAX_LEVELS
 from jointrec_bayes.data.table import AnyFrame, as_pandas
@@ -22,10 +24,11 @@ def constant_columns(cohort: Cohort, *tables: AnyFrame | None) -> pd.DataFrame:
         subject = cohort.ids.get_indexer(np.asarray(table[cohort.ids.name]))
         known, first, which = np.unique(subject, return_index=True, return_inverse=True)
         for name, column in table.items():
-            if column.dtype != object or pd.api.types.infer_dtype(column) == "string":
-                codes = pd.factorize(column)[0]
+            # A column of lists or the like groups nobody, and the model may never read it.
+            with suppress(TypeError, NotImplementedError):
+                codes = pd.factorize(column, sort=True)[0]
                 if np.array_equal(codes, codes[first][which]):
-                    found[name] = column.iloc[first].set_axis(known)
+                    found[name] = column.iloc[first].set_axis(known).reindex(range(len(cohort)))
     return pd.DataFrame(found, index=range(len(cohort)))
 
 
@@ -44,9 +47,7 @@ def read_groups(cohort: Cohort, others: pd.DataFrame | None, by: Any) -> pd.Data
     groups = {}
     for each in groupings(by):
         if isinstance(each, pd.Series):
-            if not each.index.is_unique:
-                raise DataError("by: the Series repeats an id. Give one value for each subject.")
-            name, values = str(each.name or "group"), each.reindex(cohort.ids).array
+            name, values = str(each.name or "group"), values_by_id(each, cohort.ids, "by").array
         else:
             name, values = str(each), _column(cohort, others, each)
         if (unknown := pd.isna(values)).any():

@@ -16,18 +16,28 @@ def fold(text: str) -> str:
     return "".join(filter(str.isprintable, spaced)).casefold()
 
 
-def compared_labels(node: Node) -> dict[str, list[str]]:
-    """Find the quoted labels with which an expression compares each column."""
+def compared_values(node: Node) -> dict[str, list[float | str]]:
+    """Find the labels and numbers with which an expression compares each column for equality."""
     if isinstance(node, Operation) and node.operator in ("==", "!=", "%in%"):
         sides = [*node.operands, *(children(node.operands[1]) if node.operator == "%in%" else ())]
-        texts = [s.value for s in sides if isinstance(s, Constant) and isinstance(s.value, str)]
-        if texts:
-            return {variables(node)[0]: texts}
-    found: dict[str, list[str]] = {}
+        values = [side.value for side in sides if isinstance(side, Constant)]
+        is_bare = any(isinstance(operand, Name) for operand in node.operands)
+        if any(is_bare or isinstance(value, str) for value in values):
+            return {variables(node)[0]: values}
+    found: dict[str, list[float | str]] = {}
     for child in children(node):
-        for name, texts in compared_labels(child).items():
-            found.setdefault(name, []).extend(texts)
+        for name, values in compared_values(child).items():
+            found.setdefault(name, []).extend(values)
     return found
+
+
+def compared_labels(node: Node) -> dict[str, list[str]]:
+    """Find the quoted labels with which an expression compares each column."""
+    return {
+        name: texts
+        for name, values in compared_values(node).items()
+        if (texts := [value for value in values if isinstance(value, str)])
+    }
 
 
 def check_comparison(name: str, wanted: list[str], values: np.ndarray, must_occur: bool) -> None:

@@ -11,6 +11,8 @@ from jointrec_bayes.spec.parts import Marker
 from jointrec_bayes.spec.syntax import Name
 
 _SIDES = {"left": -1, "<": -1, "none": 0, "": 0, "right": 1, ">": 1}
+_MOST_COPIES = 0.25
+_ENOUGH_MEASURED = 3
 
 
 def has_labels(marker: Marker, table: Table) -> bool:
@@ -50,6 +52,24 @@ def read_marker(
     return values, limits
 
 
+def refuse_copies(
+    marker: Marker, table: Table, time: np.ndarray, values: np.ndarray, limits: np.ndarray
+) -> None:
+    """Refuse measurements that a merge has multiplied. Counts and limits may rightly repeat."""
+    if marker.family not in ("gaussian", "student_t"):
+        return
+    measured = (values > limits[:, 0]) & (values < limits[:, 1])
+    copies = measured & pd.DataFrame({0: table.ids, 1: time, 2: values}).duplicated().to_numpy()
+    if copies.sum() > _MOST_COPIES * measured.sum():
+        table.fail(
+            copies,
+            marker.column,
+            "is an exact copy of another row's subject, time and value",
+            "Each would count as a new measurement. A merge with a table of several rows a "
+            "subject is the usual cause: mend the merge, or use drop_duplicates().",
+        )
+
+
 def stated_limits(marker: Marker, table: Table, needed: np.ndarray) -> np.ndarray:
     """Give `lower_limit` and `upper_limit` on the raw scale. An empty cell is no limit."""
     limits = np.tile([-np.inf, np.inf], (len(table.frame), 1))
@@ -86,7 +106,7 @@ def _raw_limits(marker: Marker, table: Table, raw: np.ndarray, training: bool) -
                 DataWarning,
             )
     if marker.censored:
-        sides = _sides(table, marker.censored, ~np.isnan(raw))
+        sides = _sides(table, marker.censored, raw, training)
         for k, sign in enumerate((-1, 1)):
             if (caught := sides == sign).any():
                 # A measured value's limit is unknown. Replicates take the usual one, if it fits.
@@ -97,8 +117,9 @@ def _raw_limits(marker: Marker, table: Table, raw: np.ndarray, training: bool) -
     return limits
 
 
-def _sides(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
+def _sides(table: Table, name: str, raw: np.ndarray, training: bool) -> np.ndarray:
     """Read -1 below a limit and 1 above, from those numbers, from words, or from True for below."""
+    needed = ~np.isnan(raw)
     if table.is_text(name):
         words = table.column(name).astype(object).fillna("").astype(str).str.strip().str.casefold()
         sides = words.map(_SIDES).to_numpy(float, na_value=np.nan)
@@ -106,4 +127,23 @@ def _sides(table: Table, name: str, needed: np.ndarray) -> np.ndarray:
         sides = table.numbers(name, allow_missing=True) * (-1 if table.is_boolean(name) else 1)
     remedy = 'Use "left", "none" and "right"; or -1, 0 and 1; or True for below the limit.'
     table.refuse(needed & ~np.isin(sides, (-1, 0, 1)), name, "is not a kind of censoring", remedy)
-    return np.where(needed, sides, 0)
+    sides = np.where(needed, sides, 0)
+    if not table.is_text(name) and sides.any():
+        _refuse_doubtful_side(table, name, raw, sides, training)
+    return sides
+
+
+def _refuse_doubtful_side(
+    table: Table, name: str, raw: np.ndarray, sides: np.ndarray, training: bool
+) -> None:
+    """Hold a flag against the values that it marks, since files store True and 1 alike."""
+    flagged, measured = raw[sides != 0], raw[(sides == 0) & ~np.isnan(raw)]
+    are_high = len(measured) >= _ENOUGH_MEASURED and flagged.min() > np.median(measured)
+    if sides.min() >= 0 and not (are_high and len(set(flagged)) < len(set(measured))):
+        fault = "is 1, which could mean below the limit or above it,"
+    elif sides.max() <= 0 and are_high and training:
+        fault = "marks high values as below the limit"
+    else:
+        return
+    remedy = f'Say which with words, as in np.where(visits[{name!r}], "left", "none"), or "right".'
+    table.fail(sides != 0, name, fault, remedy)

@@ -9,11 +9,19 @@ import pandas as pd
 from jointrec_bayes.data.cohort import Coding, Cohort, Rows, Visits, latest
 from jointrec_bayes.data.consistency import check_cohort
 from jointrec_bayes.data.covariates import learn_coding, read_covariates
-from jointrec_bayes.data.markers import read_marker
+from jointrec_bayes.data.hindsight import refuse_outcomes_as_covariates
+from jointrec_bayes.data.markers import read_marker, refuse_copies
+from jointrec_bayes.data.statuses import (
+    read_at_risk,
+    read_events,
+    refuse_absent_codes,
+    refuse_censoring_flags,
+    status_codes,
+)
 from jointrec_bayes.data.table import Table, as_pandas
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.spec.specification import Specification
-from jointrec_bayes.spec.syntax import Name, label
+from jointrec_bayes.spec.syntax import label
 
 # Times that were computed twice, such as one row's stop and the next row's start, differ by this.
 ROUNDING = 1e-10
@@ -44,9 +52,15 @@ def read_cohort(
     if visit_table is not None:
         visit_table = _without_blank_visits(spec, visit_table)
     tables = [event_table] if visit_table is None else [event_table, visit_table]
-    coding = coding or learn_coding(spec, tables, terms or ())
+    if coding is None:
+        refuse_censoring_flags(spec)
+        coding = learn_coding(spec, tables, terms or ())
+        coding = replace(coding, statuses=status_codes(spec, event_table))
     covariates = [read_covariates(spec, table, tables, coding, new_sites) for table in tables]
     rows = _read_rows(spec, event_table, ids, covariates[0])
+    refuse_absent_codes(spec, event_table, coding, training)
+    if training:
+        refuse_outcomes_as_covariates(spec, rows)
     measurements = _read_visits(spec, visit_table, ids, covariates[-1], coding, training)
     for part in spec.visit_process:
         rows = _with_visits_as_events(rows, measurements, part.name)
@@ -68,7 +82,7 @@ def subject_ids(events: Table, visits: Table | None) -> pd.Index:
         raise DataError(
             f"events[{events.id!r}] mixes numbers and text. Convert it with .astype(str)."
         ) from None
-    if pd.api.types.is_string_dtype(ids):
+    if ids.inferred_type == "string":
         twins = ids[ids.str.strip().duplicated(keep=False)]
         fault = "has ids that differ only in spaces"
         events.refuse(events.ids.isin(twins), events.id, fault, "Use .str.strip().")
@@ -104,6 +118,7 @@ def _read_visits(
     values, lower, upper = {}, {}, {}
     for marker in spec.markers:
         values[marker.name], limits = read_marker(marker, table, coding, training)
+        refuse_copies(marker, table, time, values[marker.name], limits)
         if marker.is_censored:
             lower[marker.name], upper[marker.name] = limits.T
     order = np.lexsort((*values.values(), time, subject))
@@ -140,24 +155,9 @@ def _read_rows(
     table.refuse(stop < start - tolerance, stop_name, "is before the start", "Correct those rows.")
     table.refuse(start < 0, start_name, "is negative", "Measure time from an earlier origin.")
 
-    events = {p.name: np.zeros(len(stop), dtype=bool) for p in spec.visit_process}
-    events |= {p.name: table.indicator(p.surv.status) for p in spec.outcomes}
-    at_risk = {p.name: np.ones(len(stop), dtype=bool) for p in spec.processes}
-    for process in (*spec.recurrent, *spec.visit_process):
-        if process.at_risk:
-            at_risk[process.name] = table.indicator(Name(process.at_risk))
-            table.refuse(
-                events[process.name] & ~at_risk[process.name],
-                process.at_risk,
-                "is false though the row ends in an event",
-                "An event belongs to the at-risk row that it ends.",
-            )
+    events = read_events(spec, table)
+    at_risk = read_at_risk(spec, table, events)
     endings = np.sum([np.zeros(len(stop)), *(events[p.name] for p in spec.terminal)], axis=0)
-    for cause in spec.terminal:
-        both = events[cause.name] & (endings > 1)
-        fault = "marks a second terminal event"
-        table.refuse(both, label(cause.surv.status), fault, "Competing causes exclude each other.")
-
     order = np.lexsort((endings, stop, start, subject))
     rows = Rows(subject, start, np.maximum(start, stop), events, at_risk, covariates).take(order)
     unsort = np.argsort(order)

@@ -1,7 +1,7 @@
 """Read single columns of a user's table as numbers or labels, or say exactly why not."""
 
 import difflib
-import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
+from jointrec_bayes.data.decoding import decoded
 from jointrec_bayes.data.labels import check_comparison, compared_labels, fold, refuse_arithmetic_on
+from jointrec_bayes.data.suspects import CONVERT, FILL_IN, is_flag, suspect_labels
 from jointrec_bayes.errors import DataError, counted, listed
 from jointrec_bayes.spec.calculus import Dual, evaluate
 from jointrec_bayes.spec.factors import level_label
@@ -19,28 +21,7 @@ from jointrec_bayes.spec.syntax import Name, Node, label, variables
 type AnyFrame = Any  # pandas or Polars, which is no dependency.
 
 _NUMERIC = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
-_TEXT = ("string", "mixed", "mixed-integer")
-_LOOKS_NUMERIC = re.compile(
-    r"[<>≤≥]?=?\s*[-+\u2212(]?[$€£]?\s*-?[.,]?\d[\d.,'\u2019\s]*(?:e[-+]?\d+)?[%$€£)]?"
-)
-_LOOKS_LIKE_A_DATE = re.compile(r"\d{1,4}([-/])\d{1,2}\1\d{1,4}(?:[ t][\d:.+z-]+)?")
-_MEANS_MISSING = {
-    "",
-    ".",
-    "-",
-    "?",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "<na>",
-    "null",
-    "#value!",
-    "#div/0!",
-    "#ref!",
-}
-_CONVERT = "Convert with pd.to_numeric, or read the file with decimal=, thousands= or na_values=."
-_FILL_IN = "Fill in the values, or drop those subjects from both tables."
+_TEXT = ("string", "mixed", "mixed-integer", "bytes")
 
 
 @dataclass(frozen=True)
@@ -61,7 +42,8 @@ class Table:
             )
         table = cls(name, frame, id)
         ids = table.column(id)
-        if (missing := ids.isna() | (ids.astype(str).str.strip() == "")).any():
+        blanks = [each for each in ids.unique() if isinstance(each, str) and not each.strip()]
+        if (missing := ids.isna() | ids.astype(object).isin(blanks)).any():
             raise DataError(
                 f"{name}[{id!r}] is missing in {counted(missing.sum(), 'row')} (index "
                 f"{listed(frame.index[missing])}). Fill in the ids, or drop empty rows."
@@ -141,7 +123,7 @@ class Table:
         """Read a column of finite numbers."""
         column = self.column(name)
         if self.is_text(name):
-            self._refuse_text(name, "numbers", _CONVERT)
+            self._refuse_text(name, "numbers", CONVERT)
         if not self.is_numeric(name):
             raise DataError(
                 f"{self.name}[{name!r}] holds {self._kind(name)} values, not numbers. Give times "
@@ -153,57 +135,57 @@ class Table:
         values = column.to_numpy(dtype=float, na_value=np.nan, copy=True)
         self.refuse(np.isinf(values), name, "is infinite", "Correct those values.")
         if not allow_missing:
-            self.refuse(np.isnan(values), name, "is missing", _FILL_IN)
+            self.refuse(np.isnan(values), name, "is missing", FILL_IN)
         return values
 
-    def labels(self, name: str, declared: bool) -> np.ndarray:
-        """Read a column of labels. Unless they are declared, suspect numbers and misspellings."""
+    def labels(self, name: str, declared: bool, expected: Collection[str] = ()) -> np.ndarray:
+        """Read a column of labels. Unless they are declared, suspect numbers and misspellings.
+
+        An empty cell is the label "" if these and the `expected` labels are a flag's.
+        """
         codes, found = pd.factorize(self.column(name))
-        self.refuse(codes < 0, name, "is missing", _FILL_IN)
+        self.refuse(
+            np.array([*(isinstance(value, bytes) for value in found), False])[codes],
+            name,
+            "holds bytes that could not be decoded as UTF-8",
+            'Read the file with its encoding, such as encoding="latin-1".',
+        )
         spelt = np.array([level_label(value) for value in found.tolist()], dtype=object)
-        if declared or self.is_categorical(name):
-            return spelt[codes]
-        declare = f"If these really are labels, write C({Name(name)}) or use a Categorical."
-        folded = pd.Series([fold(text) for text in spelt], dtype=object)
-        is_number = folded.map(_LOOKS_NUMERIC.fullmatch).notna()
-        blanks = _MEANS_MISSING - {"-"} if "+" in folded.values else _MEANS_MISSING
-        for suspects, fault, remedy in (
-            (folded.isin(blanks), "marks missing values with text", _FILL_IN),
-            (
-                folded.map(_LOOKS_LIKE_A_DATE.fullmatch).notna(),
-                "holds dates stored as text",
-                "Turn them into numbers, such as years since a fixed day.",
-            ),
-            (~is_number & (is_number.mean() > 0.5), "mixes numbers with text", _CONVERT),
-            (is_number, "holds numbers stored as text", _CONVERT),
-            (
-                folded.duplicated(keep=False),
-                "has labels that differ only in case or spaces",
-                "Spell them alike.",
-            ),
-        ):
-            shown = f"{fault} ({listed(spelt[suspects.to_numpy()])})"
-            self.refuse(suspects.to_numpy()[codes], name, shown, f"{remedy} {declare}")
+        if is_flag([*spelt, *expected]):
+            return np.array([*(text if fold(text) else "" for text in spelt), ""], object)[codes]
+        self.refuse(codes < 0, name, "is missing", FILL_IN)
+        if not (declared or self.is_categorical(name)):
+            declare = f"If these really are labels, write C({Name(name)}) or use a Categorical."
+            for suspects, fault, remedy in suspect_labels(spelt):
+                shown = f"{fault} ({listed(spelt[suspects])})"
+                self.refuse(suspects[codes], name, shown, f"{remedy} {declare}")
         return spelt[codes]
 
-    def indicator(self, node: Node) -> np.ndarray:
+    def indicator(self, node: Node, remedy: str | None = None) -> np.ndarray:
         """Read a 0/1 column, or a condition such as `status == "dead"`."""
         if isinstance(node, Name) and self.is_text(node.name):
-            remedy = f'Convert it, or in Surv() name the event\'s label: {node} == "...".'
-            self._refuse_text(node.name, "0/1 or True/False", remedy)
+            advice = f'Convert it, or in Surv() name the event\'s label: {node} == "...".'
+            self._refuse_text(node.name, "0/1 or True/False", remedy or advice)
         values = self.expression(node)
         if (other := (values != 0) & (values != 1)).any():
-            codes = [level_label(code) for code in np.unique(values[other]).tolist()]
-            remedy = f"Recode it, or in Surv() write {node} == {codes[-1]}."
-            self.fail(other, label(node), f"is not 0 or 1 ({listed(codes)})", remedy)
+            codes, sizes = np.unique(values, return_counts=True)
+            spelt = np.array([level_label(code) for code in codes.tolist()])
+            tally = ", ".join(f"{c} in {n:,}" for c, n in zip(spelt[:8], sizes, strict=False))
+            advice = (
+                f"Its codes, with their numbers of rows, are {tally}{', ...' * (len(codes) > 8)}. "
+                f"Recode it, or in Surv() say which mean the event, as {node} == code or "
+                f"{node} %in% c(...). If it counts events, give each its own row."
+            )
+            fault = f"is not 0 or 1 ({listed(spelt[(codes != 0) & (codes != 1)])})"
+            self.fail(other, label(node), fault, remedy or advice)
         return values == 1
 
     def expression(self, node: Node, allow_missing: bool = False) -> np.ndarray:
         """Evaluate an expression of this table's columns, to finite numbers."""
         compared = compared_labels(node)
         columns = {
-            name: self.labels(name, declared=False)
-            if name in compared and (self.is_text(name) or not len(self.frame))
+            name: self.labels(name, declared=False, expected=compared[name])
+            if name in compared and self._kind(name) in (*_TEXT, "empty")
             else self.numbers(name, allow_missing)
             for name in variables(node)
         }
@@ -212,7 +194,7 @@ class Table:
         text = [name for name, values in columns.items() if values.dtype == object]
         refuse_arithmetic_on(text, node)
         values = np.asarray(evaluate(node, lambda name: Dual(columns[name])).value, dtype=float)
-        missing = np.any([pd.isna(column) for column in columns.values()], axis=0)
+        missing = allow_missing & np.any([self.column(name).isna() for name in columns], axis=0)
         remedy = "The log of zero is a common cause: correct those values or change the formula."
         self.refuse(~np.isfinite(values) & ~missing, label(node), "is not finite", remedy)
         return np.where(missing, np.nan, values)
@@ -233,8 +215,17 @@ class Table:
 
 
 def as_pandas(given: Any) -> Any:
-    """Convert another library's table to pandas, and leave anything else as it is."""
-    if isinstance(given, pd.DataFrame):  # narwhals would refuse repeated names, even unused ones.
-        return given
-    frame = nw.from_native(given, eager_only=True, pass_through=True)
-    return frame.to_pandas() if isinstance(frame, nw.DataFrame) else given
+    """Give any library's table as pandas, with its values decoded. Leave anything else as it is."""
+    if not isinstance(given, pd.DataFrame):  # narwhals would refuse repeated names, even if unused.
+        frame = nw.from_native(given, eager_only=True, pass_through=True)
+        if not isinstance(frame, nw.DataFrame):
+            return given
+        given = frame.to_pandas()
+        # Unlike an Enum, a Polars Categorical lists its labels in the order in which they came.
+        for name in (name for name, kind in frame.schema.items() if kind == nw.Categorical):
+            if not (labels := given[name].cat).ordered:
+                given[name] = labels.reorder_categories(labels.categories.sort_values())
+    table = given.copy(deep=False)
+    for position, (_, column) in enumerate(given.items()):
+        table.isetitem(position, decoded(column))
+    return table

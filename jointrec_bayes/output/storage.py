@@ -4,10 +4,12 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import tempfile
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -29,13 +31,14 @@ _RECORD, _CHECKSUM, _TABLES = "jointrec_bayes", "jointrec_bayes_checksum", "join
 # HDF5 can loop for ever on a damaged file, so a checksum follows it, where it is read first.
 _SEAL, _DIGEST_BYTES = b"jointrec_bayes sha256", 32
 _MOST_COMPRESSION = 1000
+_FROM_TEXT = {"UUID": UUID, "int": int}
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
     """Write a fit. An existing file is replaced only once the new one is complete."""
     posterior, cohort = result.posterior, result.posterior.cohort
     frames = {
-        "ids": cohort.ids.to_frame(False, "id"),
+        "ids": _id_frame(cohort.ids),
         "visits": _frame(cohort.visits),
         "rows": _frame(cohort.rows),
     }
@@ -53,14 +56,27 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         "diagnostics": result.diagnostics and asdict(result.diagnostics),
         "versions": result.versions,
     }
-    tree = result.idata.copy()
+    # netCDF has no type for a database's ids, so other readers see those as text.
+    is_plain = cohort.ids.dtype.kind in "iuf"
+    tree = _with_ids(result.idata, cohort.ids if is_plain else cohort.ids.map(str))
     tree[_TABLES] = xr.Dataset({name: (f"{name}_byte", data) for name, data in tables.items()})
     tree.attrs = tree.attrs | {_RECORD: json.dumps(record)}
     target = Path(path).expanduser().resolve()
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        tree.to_netcdf(Path(folder) / "fit.nc", engine="h5netcdf")
-        seal(Path(folder) / "fit.nc")
-        (Path(folder) / "fit.nc").replace(target)
+        draft = Path(folder) / "fit.nc"
+        tree.to_netcdf(draft, engine="h5netcdf")
+        seal(draft)
+        if target.exists():
+            _copy_permissions(target, draft)
+        draft.replace(target)
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Let the new file be read by those who could read the old one, and by nobody else."""
+    if (group := old.stat().st_gid) != new.stat().st_gid:
+        shutil.chown(new, group=group)
+    shutil.copystat(old, new)  # Unlike copymode, it copies an access list, but the time too.
+    new.touch()
 
 
 def seal(path: Path) -> None:
@@ -111,7 +127,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
         Specification.from_plain(record["specification"]),
         Learnt.from_plain(record["learnt"]),
     )
-    blueprint, ids = draw_up(spec, learnt), pd.Index(frames["ids"]["id"], name=spec.id)
+    blueprint, ids = draw_up(spec, learnt), _ids(frames["ids"]).rename(spec.id)
     visits, rows = _records(Visits, frames["visits"]), _records(Rows, frames["rows"])
     cohort = Cohort(ids, visits, rows, learnt.coding, tuple(record["notes"]))
     effects = None
@@ -119,7 +135,7 @@ def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
         effects = StatedEffects(
             frames["effects"].index.to_numpy(), frames["effects"].to_numpy(float)
         )
-    idata = tree.drop_nodes(_TABLES)
+    idata = _with_ids(tree.drop_nodes(_TABLES), ids)
     idata.attrs = {
         key: value for key, value in tree.attrs.items() if key not in (_RECORD, _CHECKSUM)
     }
@@ -150,6 +166,27 @@ def _checksum_of_format_1(tree: xr.DataTree) -> str:
             if variable.dtype.kind in "biuf":
                 digest.update(np.nan_to_num(variable.values.astype("<f8")).tobytes())
     return digest.hexdigest()
+
+
+def _id_frame(ids: pd.Index) -> pd.DataFrame:
+    """Tabulate the ids. Those that Parquet cannot hold are text, under the name of their type."""
+    if (kind := type(ids[0]).__name__) in _FROM_TEXT and ids.dtype == object:
+        return pd.DataFrame({kind: ids.map(str)})
+    return pd.DataFrame({"id": ids.map(str) if ids.inferred_type == "mixed" else ids})
+
+
+def _ids(frame: pd.DataFrame) -> pd.Index:
+    kind, ids = next(frame.items())
+    return pd.Index(ids if kind == "id" else [_FROM_TEXT[str(kind)](text) for text in ids])
+
+
+def _with_ids(idata: xr.DataTree, ids: pd.Index) -> xr.DataTree:
+    """Copy a tree, with these ids on the subjects' log likelihood if it is kept there."""
+    tree = idata.copy()
+    if "log_likelihood" in tree and "subject" in tree["log_likelihood"]:
+        kept = tree["log_likelihood"].to_dataset()
+        tree["log_likelihood"] = kept.assign_coords(id=ids.to_numpy())
+    return tree
 
 
 def _frame(records: Records) -> pd.DataFrame:
