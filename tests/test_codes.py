@@ -44,6 +44,7 @@ def test_the_at_risk_column_is_used_unless_declined(at_risk, exposure, tmp_path)
 @pytest.mark.parametrize("fitted", [STAY, STAY.drop(columns="at_risk")])
 def test_each_new_table_says_for_itself_when_it_is_at_risk(fitted):
     model = joint("1", None, frailty="gamma")
+    fitted = fitted.assign(stop=[2, 6, 11])
     fit = model.given(None, fitted, {"recurrent": {"log_rate": 0, "frailty_variance": 1}})
     for new, exposure in ((STAY, 6), (STAY.drop(columns="at_risk"), 10)):
         count = fit.forecast(horizon=1, events=new).query("quantity == 'count'")["mean"].item()
@@ -147,7 +148,7 @@ def test_new_subjects_may_lack_a_label_but_not_respell_it(tmp_path):
     table = people(status=["dead", "moved", "well"])
     stated_fit(death('status == "dead"'), None, table).save(tmp_path / "fit.nc")
     fit = jr.load(tmp_path / "fit.nc")
-    assert set(fit.forecast(horizon=1, events=table[1:]).id) == {1, 2}
+    assert set(fit.forecast(landmark=1, horizon=1, events=table[1:]).id) == {1, 2}
     with pytest.raises(jr.DataError, match="never 'dead', but it holds 'death'"):
         fit.forecast(horizon=1, events=people(status=["death"]))
 
@@ -160,7 +161,8 @@ def test_a_flag_of_y_or_blank_is_yes_or_no(blank, dtype):
     assert deaths(death('flag == "Y"'), table[1:2]) == [0]
     fit = death(terms="flag").given(None, table, {"terminal": {"flag[T.Y]": 1, "log_rate": 0}})
     assert fit.log_likelihood().values.ravel() == pytest.approx([1 - np.e, -2, 1 - 3 * np.e])
-    assert fit.intensity(1, events=people(flag=[np.nan], dead=[0]))["mean"].item() == 1
+    new = fit.intensity(1, events=people(flag=[np.nan], dead=[0]))
+    assert new["mean"].iloc[0] == pytest.approx(1)
 
 
 def test_a_blank_beside_yes_and_no_is_missing():

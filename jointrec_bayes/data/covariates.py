@@ -139,6 +139,7 @@ def _ordered(name: str, found: set[str], holders: list[Table], terms: Collection
     for table in holders:
         if table.is_categorical(name):
             order = [level_label(level) for level in table.column(name).cat.categories]
+            order = [level for level in order if fold(level) or level in found]
             is_named = [any(f"{name}[T.{level}]" in term for term in terms) for level in order]
             keeps_all = len(order) > 1 and sum(is_named) == len(order) - 1
             orders.append([level for level in order if keeps_all or level in found])
