@@ -56,7 +56,8 @@ def exports(size: int = 1200, seed: int = 1) -> tuple[pd.DataFrame, pd.DataFrame
     death = stays.id.map(patients.died)
     stays["discharged"] = stays.discharged.mask(stays.discharged > death, death)
     stays["discharged"] = stays.discharged.mask(stays.discharged > EXPORTED)
-    stays = stays[stays.admitted <= death.fillna(EXPORTED)]
+    open_since = stays.admitted.where(stays.discharged.isna()).groupby(stays.id).transform("min")
+    stays = stays[(stays.admitted <= death.fillna(EXPORTED)) & ~(stays.admitted > open_since)]
 
     result = visits.bnp.round().astype(int).astype(str).mask(visits.bnp < LIMIT, f"<{LIMIT}")
     labs = pd.DataFrame({"id": visits.id, "sampled": dated(visits.id, visits.time), "bnp": result})

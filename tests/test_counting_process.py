@@ -49,17 +49,22 @@ def test_rhdnase_matches_tmerge(real_table, form):
 
 STAYS = st.lists(st.tuples(st.integers(-8, 32), st.none() | st.integers(0, 8)), max_size=6)
 PEOPLE = st.lists(
-    st.tuples(st.integers(0, 30), st.none() | st.integers(0, 35), STAYS), min_size=1, max_size=4
+    st.tuples(st.integers(0, 9), st.integers(0, 30), st.none() | st.integers(0, 35), STAYS),
+    min_size=1,
+    max_size=4,
 )
+SCALES = st.sampled_from([("days", 1), ("weeks", 7), ("years", 365.25)])
 
 
-@settings(max_examples=100)
-@given(PEOPLE, st.integers(0, 6), st.sampled_from([("days", 1), ("weeks", 7), ("years", 365.25)]))
-def test_agrees_with_a_count_day_by_day(people, washout, scale):
+def followed(people, scale, washout=0, **options):
+    """Give each subject's rows in days, beside their entry, exit, death and stays."""
     unit, days = scale
     subjects = pd.DataFrame(
-        [(k, ORIGIN, day(end), day(death)) for k, (end, death, _) in enumerate(people)],
-        columns=["id", "entry", "end", "death"],
+        [
+            (k, ORIGIN, day(entry), day(entry + end), day(None if death is None else entry + death))
+            for k, (entry, end, death, _) in enumerate(people)
+        ],
+        columns=["id", "born", "entry", "end", "death"],
     )
     episodes = pd.DataFrame(
         [
@@ -69,22 +74,115 @@ def test_agrees_with_a_count_day_by_day(people, washout, scale):
         ],
         columns=["id", "in", "out"],
     )
-    options = {"origin": "entry", "end": "end", "terminal": "death", "start": "in", "stop": "out"}
-    events = jr.counting_process(subjects, episodes, unit=unit, washout=washout / days, **options)
+    options |= {"origin": "born", "entry": "entry", "end": "end", "terminal": "death"}
+    options |= {"start": "in", "stop": "out", "unit": unit, "washout": washout / days}
+    events = jr.counting_process(subjects, episodes, **options)
     events[["start", "stop"]] = (events[["start", "stop"]] * days).round().astype(int)
-    for k, (end, death, stays) in enumerate(people):
+    for k, (entry, end, death, stays) in enumerate(people):
         own, died = events[events["id"] == k], death is not None and death <= end
-        exit = death if died else end
+        exit = entry + (death if died else end)
+        assert [*own["start"], exit] == [entry, *own["stop"]]
+        assert list(own["terminal"]) == [0] * (len(own) - 1) + [died]
+        yield own, entry, exit, stays
+
+
+@settings(max_examples=100)
+@given(PEOPLE, st.integers(0, 6), SCALES)
+def test_agrees_with_a_count_day_by_day(people, washout, scale):
+    for *_, stays in people:  # Only the last stay may have no stop.
+        stays[:] = [(s, n) for s, n in stays if n is not None or s == max(dict(stays))]
+    for own, entry, exit, stays in followed(people, scale, washout):
         free = [
             d
-            for d in range(1, exit + 1)
+            for d in range(entry + 1, exit + 1)
             if not any(s < d and (n is None or d <= s + n + washout) for s, n in stays)
         ]
         assert [d for a, b, *_, risk in rows(own) if risk for d in range(a + 1, b + 1)] == free
         assert list(own["stop"][own["event"] == 1]) == [d for d in free if d in dict(stays)]
-        assert [*own["start"], exit] == [0, *own["stop"]]
-        assert list(own["terminal"]) == [0] * (len(own) - 1) + [died]
-        assert exit == 0 or (own["stop"] > own["start"]).all()
+        assert exit == entry or (own["stop"] > own["start"]).all()
+
+
+@settings(max_examples=60)
+@given(PEOPLE, SCALES)
+def test_without_merging_every_episode_in_follow_up_is_an_event(people, scale):
+    for own, entry, exit, stays in followed(people, scale, merge=False):
+        starts = sorted(s for s, _ in stays if entry <= s <= exit)
+        assert list(own["stop"][own["event"] == 1]) == starts
+        assert own["at_risk"].all()
+
+
+def occurrences(entry):
+    subjects = pd.DataFrame({"id": [1, 2, 3], "end": [10, 6, 10], "dead": [0, 1, 0]})
+    episodes = pd.DataFrame({"id": [1, 1, 1, 1, 2, 2, 3], "at": [0, 0, 4, 4, 6, 6, 8]})
+    return jr.counting_process(
+        subjects.assign(entry=entry, end=subjects["end"] + entry),
+        episodes.assign(at=episodes["at"] + entry),
+        start="at",
+        end="end",
+        entry="entry",
+        terminal="dead",
+        merge=False,
+    )
+
+
+@pytest.mark.parametrize("entry", [0, 50])
+def test_the_mean_count_has_every_occurrence(entry):
+    counts = jr.mean_count(
+        "Surv(start, stop, event) ~ 1",
+        occurrences(entry),
+        entry + np.array([0, 4, 6, 10]),
+        terminal="terminal",
+    )
+    np.testing.assert_allclose(counts["mean"], np.array([2, 4, 6, 7]) / 3)
+
+
+@pytest.mark.parametrize("entry", [0, 50])
+@pytest.mark.parametrize("clock", ["calendar", "gap"])
+def test_a_model_has_every_occurrence(entry, clock):
+    part = jr.Recurrent(
+        "Surv(start, stop, event) ~ 1", baseline="constant", frailty=None, clock=clock
+    )
+    model = jr.JointModel(None, part)
+    fit = model.given(None, occurrences(entry), {"recurrent": {"log_rate": -2}})
+    assert float(fit.log_likelihood().sum()) == pytest.approx(7 * -2 - 26 * np.exp(-2))
+
+
+def test_events_at_one_time_share_their_covariates():
+    events = build([(0, 0), (5, 5), (5, 5)], {"dose": 9}, merge=False, **doses([5], [4]))
+    assert events[["start", "stop", "event", "dose"]].to_numpy().tolist() == [
+        [0, 0, 1, 9],
+        [0, 5, 1, 9],
+        [5, 5, 1, 9],
+        [5, 20, 0, 4],
+    ]
+
+
+@pytest.mark.parametrize("subject", [{}, {"dose": None}, {"dose": ""}])
+def test_a_flag_is_blank_until_it_is_raised(subject):
+    events = build([], subject, **doses([0, 5], [None, "Y"]))
+    assert events[["stop", "dose"]].to_numpy().tolist() == [[5, ""], [20, "Y"]]
+
+
+def test_the_last_covariate_before_a_late_entry_holds_at_it():
+    events = build([], {"seen": 10}, entry="seen", **doses([2, 8, 15], [1, 2, 3]))
+    assert events[["start", "stop", "dose"]].to_numpy().tolist() == [[10, 15, 2], [15, 20, 3]]
+
+
+@pytest.mark.parametrize(("merge", "count"), [(True, 0), (False, 1)])
+@pytest.mark.parametrize(("entry", "start"), [(0.3, 0.1 + 0.2), (0.1 + 0.2, 0.3)])
+def test_rounding_does_not_move_an_episode_off_entry(merge, count, entry, start):
+    events = build([(start, start)], {"seen": entry}, entry="seen", merge=merge)
+    assert events["event"].sum() == count
+
+
+def test_rounding_does_not_censor_a_death():
+    events = build([], {"end": 0.3, "dead": 0.1 + 0.2}, terminal="dead")
+    assert list(events["terminal"]) == [1]
+
+
+def test_a_washout_of_years_must_be_meant():
+    with pytest.raises(jr.FormulaError, match="washout=7 would be read as years"):
+        build([], {"o": ORIGIN, "end": day(9000)}, origin="o", washout=7, unit=None)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +191,6 @@ def test_agrees_with_a_count_day_by_day(people, washout, scale):
         ([(2, 5), (5, 8)], "overlapping episodes and transfers merged", 1, 12),
         ([(2, 5), (6, 8)], "episodes that began in a washout merged", 1, 12),
         ([(2, None)], "episodes without a stop continued to exit", 1, 2),
-        ([(2, None), (9, 10)], "episodes merged into an earlier one that has no stop", 1, 2),
         ([(-2, 3)], "episodes that began before entry not counted", 0, 15),
         ([(0, 3)], "episodes that began at entry not counted", 0, 15),
         ([(21, 23)], "episodes after exit left out", 0, 20),
@@ -155,6 +252,7 @@ def doses(dates, values):
     ("stays", "subject", "options", "message"),
     [
         ([(5, 3)], {}, {}, r"episodes\['out'\] is before 'in' in 1 row \(id 7\)"),
+        ([(2, None), (9, 10)], {}, {}, r"\['out'\] is blank.*a later episode begins"),
         ([(None, 3)], {}, {}, "is missing beside a stop"),
         ([(1, 3)], {"id": "7"}, {}, "not in subjects.*use one type"),
         ([], {"end": None}, {}, r"subjects\['end'\] is missing"),
@@ -171,6 +269,12 @@ def doses(dates, values):
         ([(9, 12)], DATED, {"unit": "years"}, "read as years"),
         ([], {"entry": 20240101, "end": 20240201}, {}, "dates written as numbers"),
         ([], {"entry": 45292, "end": 45323}, {"unit": "years"}, "day numbers"),
+        ([], DATED | {"end": "2099-12-31"}, {}, "2099 or later.*placeholders"),
+        ([], {"seen": None}, {"entry": "seen"}, r"\['seen'\] is missing"),
+        ([], {"seen": -1}, {"entry": "seen"}, r"\['seen'\] is before the origin"),
+        ([], {"seen": 21}, {"entry": "seen"}, r"\['end'\] is before subjects\['seen'\]"),
+        ([], {"seen": 9, "x": 8}, {"entry": "seen", "terminal": "x"}, r"\['x'\] is before"),
+        ([], {}, doses([0, 5], ["Y", ""]), "may mean no or no change"),
         ([], {}, doses([3], [1]), "no value of .* at entry"),
         ([], {}, doses([0, 0], [1, 2]), "second value at one time"),
         ([], {}, doses([0, None], [1, 2]), r"covariates\['date'\] is missing"),
@@ -195,7 +299,16 @@ def test_unclear_subjects_are_refused(ids, status, message):
         jr.counting_process(subjects, subjects, end="end", start="end", terminal="status")
 
 
-@pytest.mark.parametrize("option", [{"washout": -1}, {"unit": "hours"}, {"wash_out": 1}])
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"washout": -1},
+        {"unit": "hours"},
+        {"wash_out": 1},
+        {"merge": "no"},
+        {"merge": False, "washout": 1},
+    ],
+)
 def test_bad_options_are_refused(option):
     with pytest.raises(jr.FormulaError, match=next(iter(option))):
         build(**option)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jointrec_bayes.data.cohort import latest
 from jointrec_bayes.data.table import Table
+from jointrec_bayes.exports.clock import snapped
 from jointrec_bayes.exports.dates import Times
 from jointrec_bayes.exports.repairs import Repairs
 
@@ -26,12 +27,26 @@ class Changes:
 
 
 def read_changes(
-    dates: Times, name: str, subject: np.ndarray, time: np.ndarray, people: Table, repairs: Repairs
+    dates: Times,
+    name: str,
+    subject: np.ndarray,
+    time: np.ndarray,
+    people: Table,
+    entry: np.ndarray,
+    repairs: Repairs,
 ) -> Changes:
     """Read one column of `covariates`. A column of that name in `subjects` gives the start."""
     table, column = dates.table, dates.table.column(name)
-    known = (column.notna() & column.astype("str").str.strip().ne("")).to_numpy(bool)
+    known, time = _is_filled(column), snapped(time, entry[subject])
     dates.refuse(known & np.isnan(time), "is missing", "Fill in the dates, or drop those rows.")
+    first = people.column(name) if name in people else pd.Series(None, range(len(entry)), object)
+    if {*column[known].unique(), *first[_is_filled(first)].unique()} == {"Y"}:
+        # A flag's blank is its "no", so everyone has a value to start from.
+        raised = np.where(_is_filled(first), -np.inf, np.inf)
+        first = pd.Series(np.where(raised < 0, "Y", ""))
+        np.minimum.at(raised, subject[known], time[known])
+        fault = 'is blank after a "Y", which may mean no or no change,'
+        table.refuse(~known & (time > raised[subject]), name, fault, 'Write "N" or "Y" there.')
     repairs.note(f"blanks in covariates[{name!r}] skipped", table.ids, ~known)
     records = pd.DataFrame({"subject": subject, "time": time, "value": column.array})[known]
     distinct = records.drop_duplicates()
@@ -39,19 +54,23 @@ def read_changes(
         np.arange(len(known)), distinct.index[distinct.duplicated(["subject", "time"])]
     )
     table.refuse(clashes, name, "has a second value at one time", "Keep one.")
-    if name in people:
-        first = people.column(name).dropna()
+    if len(first := first.dropna()):
         baseline = pd.DataFrame({"subject": first.index, "time": -np.inf, "value": first.array})
         distinct = pd.concat([baseline, distinct]) if len(distinct) else baseline
+    by_entry = distinct["time"] <= entry[distinct["subject"]]
     people.refuse(
-        ~np.isin(np.arange(len(people.frame)), distinct["subject"][distinct["time"] <= 0]),
+        ~np.isin(np.arange(len(entry)), distinct["subject"][by_entry]),
         people.id,
         f"names a subject with no value of covariates[{name!r}] at entry",
-        f"Add a row at or before the origin, or give subjects a column {name!r} to start from.",
+        f"Add a row at or before entry, or give subjects a column {name!r} to start from.",
     )
     ordered = distinct.sort_values(["subject", "time"])
     owner, codes = ordered["subject"].to_numpy(), pd.factorize(ordered["value"])[0]
     changed = ordered[(np.diff(owner, prepend=-1) != 0) | (np.diff(codes, prepend=-1) != 0)]
-    # Complex keys cannot hold an infinite time, and all times before entry are alike.
+    # Complex keys cannot hold an infinite time, and all times before the origin are alike.
     times = np.maximum(changed["time"].to_numpy(), 0)
     return Changes(changed["subject"].to_numpy(), times, changed["value"])
+
+
+def _is_filled(column: pd.Series) -> np.ndarray:
+    return (column.notna() & column.astype("str").str.strip().ne("")).to_numpy(bool)

@@ -4,30 +4,42 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jointrec_bayes.data.reading import ROUNDING
 from jointrec_bayes.errors import DataError, require_choice
-from jointrec_bayes.exports.dates import MICROSECONDS_A_DAY, Times
+from jointrec_bayes.exports.dates import DAYS, MICROSECONDS_A_DAY, Times
 from jointrec_bayes.exports.repairs import Repairs
+from jointrec_bayes.exports.units import (
+    check_beside_dates,
+    check_beside_numbers,
+    check_numeric_origin,
+)
 
-DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
+_YEAR_2099 = np.datetime64("2099-01-01", "us").astype(float)
 
 
 @dataclass(frozen=True)
 class Clock:
-    """Time since the origin, in `unit`."""
+    """Time since the origin, in `unit`, which the user may not have `stated`."""
 
     origin: Times | None
     unit: str
+    stated: bool
     whole_days: bool
+    has_numbers: bool
 
     @classmethod
-    def of(cls, origin: Times | None, columns: list[Times], unit: str, repairs: Repairs) -> "Clock":
+    def of(
+        cls, origin: Times | None, columns: list[Times], unit: str | None, repairs: Repairs
+    ) -> "Clock":
         """Check that the columns can be compared with the origin and with each other."""
+        stated, unit = unit is not None, "years" if unit is None else unit
         require_choice("unit", unit, DAYS)
+        numbers = [each for each in columns if each.kind == "numbers"]
         dated = [each for each in (origin, *columns) if each and each.is_dated]
         if origin:
             origin.refuse(np.isnan(origin.values), "is missing", "Every subject needs an origin.")
             if not origin.is_dated:
-                _refuse_dates_as_numbers(origin, unit)
+                check_numeric_origin(origin, numbers, unit)
         for column in dated:
             if not (origin and origin.is_dated):
                 raise DataError(
@@ -44,7 +56,7 @@ class Clock:
         for column in dated if whole_days else ():
             repair = f"times of day in {column} dropped, as other columns have none"
             repairs.note(repair, column.table.ids, column.has_time_of_day)
-        return cls(origin, unit, whole_days)
+        return cls(origin, unit, stated, whole_days, bool(numbers))
 
     @property
     def is_dated(self) -> bool:
@@ -58,43 +70,47 @@ class Clock:
 
     def since_origin(self, column: Times, subject: np.ndarray) -> np.ndarray:
         """Convert a column. Beside a dated origin, numbers count from it already."""
-        if self.origin is None or column.is_dated != self.is_dated:
-            times = column.values
-        elif not column.is_dated:
-            times = column.values - self.origin.values[subject]
-        elif self.whole_days:
+        if self.origin is None or column.kind == "blanks":
+            return column.values
+        if not self.is_dated:
+            check_beside_numbers(column, self.origin, subject)
+            return column.values - self.origin.values[subject]
+        if not column.is_dated:
+            check_beside_dates(column, self.origin, subject, self.unit, self.stated)
+            self.refuse_beyond_a_lifetime(column, column.values, subject)
+            return column.values
+        if self.whole_days:
             days = (
                 column.local // MICROSECONDS_A_DAY
                 - self.origin.local[subject] // MICROSECONDS_A_DAY
             )
-            times = days / DAYS[self.unit]
         else:
             days = (column.values - self.origin.values[subject]) / MICROSECONDS_A_DAY
-            times = days / DAYS[self.unit]
-        if not column.is_dated:
-            self.refuse_beyond_a_lifetime(column, times)
-        return times
+        return days / DAYS[self.unit]
 
-    def refuse_beyond_a_lifetime(self, column: Times, times: np.ndarray) -> None:
+    def refuse_beyond_a_lifetime(
+        self, column: Times, times: np.ndarray, subject: np.ndarray
+    ) -> None:
         """Catch placeholder dates, and numbers that are not what they were taken for."""
-        if self.is_dated:
-            remedy = (
-                "Replace placeholders such as 9999-12-31 with real dates."
-                if column.is_dated
-                else self.how_numbers_are_read
-            )
-            absurd = np.abs(times) * DAYS[self.unit] > 110 * DAYS["years"]
-            column.refuse(absurd, "is over 110 years from the origin", remedy)
+        if self.origin is None or not self.is_dated:
+            return
+        replace = "Replace placeholders such as 9999-12-31 with real dates."
+        remedy = replace if column.is_dated else self.how_numbers_are_read
+        days, origins = times * DAYS[self.unit], self.origin.values
+        column.refuse(
+            np.abs(days) > 110 * DAYS["years"], "is over 110 years from the origin", remedy
+        )
+        # Some databases hide identities by moving everyone's dates, origins too, past that year.
+        if origins.max() < _YEAR_2099:
+            future = origins[subject] + days * MICROSECONDS_A_DAY >= _YEAR_2099
+            column.refuse(future, "falls in the year 2099 or later", remedy)
 
 
-def _refuse_dates_as_numbers(origin: Times, unit: str) -> None:
-    origin.refuse(
-        (origin.values >= 1900_01_01) & (origin.values <= 2100_12_31),
-        "looks like dates written as numbers, such as 20240131,",
-        'Give real dates: pd.to_datetime(column, format="%Y%m%d").',
-    )
-    origin.refuse(
-        (origin.values >= 10_000) & (unit != "days"),
-        f"looks like a spreadsheet's or R's day numbers, not {unit},",
-        'Give real dates, or unit="days": numbers are never converted.',
-    )
+def exceeds(time: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Compare times, ignoring the rounding in a sum such as 3/7 + 6/7 weeks."""
+    return time > other + ROUNDING * np.abs(other)
+
+
+def snapped(time: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Replace each time by the other where they differ only by rounding."""
+    return np.where(np.abs(time - other) <= ROUNDING * np.abs(other), other, time)

@@ -13,6 +13,7 @@ _LOCAL = r"\d{4}[-/]\d\d?[-/]\d\d?(?:[ T]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?)?"
 _ZONE = r" ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)"
 _SWAPPABLE = r"\d\d?[-/. ]\d\d?[-/. ]\d\d.*"
 MICROSECONDS_A_DAY = 86_400e6
+DAYS = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,12 @@ def read_times(table: Table, name: str) -> Times:
     values, wall = (np.append(_microseconds(each), np.nan)[codes] for each in (instants, local))
     if np.isnan(values).all():
         return Times(table, name, "blanks", values, wall)
+    table.refuse(
+        (values > 0) & (values < 10e6),
+        name,
+        "is in the first seconds of 1970, where pd.to_datetime puts plain numbers,",
+        'Convert day numbers with pd.to_datetime(column, unit="D", origin=...).',
+    )
     return Times(table, name, "zoned dates" if zoned else "naive dates", values, wall)
 
 
@@ -80,8 +87,11 @@ def _parse(
     zoned, naive = texts.str.fullmatch(_LOCAL + _ZONE), texts.str.fullmatch(_LOCAL)
     readable = texts.where(zoned | naive).str.replace(r" ?UTC$", "Z", regex=True)
     instants = pd.to_datetime(readable, format="ISO8601", utc=True, errors="coerce")
+    unread = instants.isna() & (texts != "")
+    # One stray word turns a column of numbers into text, and it is the word that needs naming.
+    words = unread & pd.to_numeric(texts, errors="coerce").isna()
     refuse(
-        instants.isna() & (texts != ""),
+        words if words.any() else unread,
         "holds values that are neither numbers nor year-month-day dates",
         "Give real dates, with pd.to_datetime(column, format=...), or numbers, with "
         "pd.to_numeric. Leave unknown ones blank.",

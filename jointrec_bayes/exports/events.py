@@ -5,18 +5,18 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from jointrec_bayes.data.cohort import latest
 from jointrec_bayes.data.table import AnyFrame, Table
-from jointrec_bayes.errors import FormulaError, listing_keywords
-from jointrec_bayes.exports.changes import Changes, read_changes
+from jointrec_bayes.errors import FormulaError, listing_keywords, require_choice
+from jointrec_bayes.exports.changes import read_changes
 from jointrec_bayes.exports.clock import Clock
-from jointrec_bayes.exports.dates import MICROSECONDS_A_DAY, read_times
-from jointrec_bayes.exports.follow_up import read_exit, read_terminal
+from jointrec_bayes.exports.dates import MICROSECONDS_A_DAY, Times, read_times
+from jointrec_bayes.exports.follow_up import read_follow_up
 from jointrec_bayes.exports.repairs import Repairs
-from jointrec_bayes.exports.stays import Spells, merge_stays, read_stays
+from jointrec_bayes.exports.rows import WRITTEN, cut_rows
+from jointrec_bayes.exports.status import parse_terminal, read_terminal
+from jointrec_bayes.exports.stays import count_each, merge_stays, read_stays, refuse_missing_stops
 from jointrec_bayes.exports.subjects import other_columns, positions, read_subjects
-
-_WRITTEN = ["start", "stop", "event", "terminal", "at_risk"]
+from jointrec_bayes.spec.syntax import variables
 
 
 @listing_keywords
@@ -28,16 +28,18 @@ def counting_process(
     start: str,
     stop: str | None = None,
     origin: str | None = None,
+    entry: str | None = None,
     terminal: str | None = None,
     id: str = "id",
-    unit: str = "years",
+    unit: str | None = None,
+    merge: bool = True,
     washout: float = 0,
     covariates: AnyFrame | None = None,
     date: str = "date",
 ) -> pd.DataFrame:
     """Turn subjects and their episodes, in dates or numbers, into start-stop rows.
 
-    An episode is an event if it starts while the subject is at risk, after time 0 and up to exit.
+    An episode is an event if it starts while the subject is at risk, after entry and up to exit.
     Any other is merged into the one before it, or left out. Time inside an episode, and the washout
     after it, stay in the table with ``at_risk`` false, so that a death in hospital is kept.
 
@@ -53,14 +55,20 @@ def counting_process(
         Columns of `episodes`. A blank stop means still inside. Without `stop`, episodes are points.
     origin : str, optional
         The column of `subjects` that is time 0. Dates need it.
+    entry : str, optional
+        The column of `subjects` at which follow-up begins, if later than the origin. An earlier
+        episode is no event, but its stay and washout run on past entry.
     terminal : str, optional
-        A column of `subjects`: the time of the terminal event, blank for those without one, or
-        0/1 for one at `end`.
+        A column of `subjects`: the time of the terminal event, blank for those without one. For
+        one at `end`: 0/1, "Y" or blank, or a condition such as ``"status == 2"``.
     id : str
         The column that identifies a subject in every table.
-    unit : {"years", "months", "weeks", "days"}
-        The unit of the result. A year is 365.25 days and a month a twelfth of it. Numbers are taken
-        to be in this unit already; beside a dated origin they count from it.
+    unit : {"years", "months", "weeks", "days"}, optional
+        The unit of the result, by default years. A year is 365.25 days and a month a twelfth of it.
+        Numbers are taken to be in this unit already; beside a dated origin they count from it.
+    merge : bool
+        With False, every episode from entry to exit is an event, and the subject is always at
+        risk. An event at entry, or at the time of another, gets a row of no length.
     washout : float
         The time after each episode in which no new one can begin, in `unit`.
     covariates : DataFrame, optional
@@ -73,30 +81,33 @@ def counting_process(
     -------
     pandas.DataFrame
         The id, ``start``, ``stop``, ``event``, ``terminal``, ``at_risk`` and the covariates. Model
-        it with ``Recurrent("Surv(start, stop, event) ~ ...", at_risk="at_risk")``.
+        it with ``Recurrent("Surv(start, stop, event) ~ ...")``, which reads ``at_risk``.
 
     Warns
     -----
     DataWarning
         Once, with every repair and its count. ``result.attrs["repairs"]`` holds the counts.
     """
-    if not (isinstance(washout, Real) and 0 <= float(washout) < np.inf):
-        raise FormulaError(f"washout={washout!r} must be a number of {unit}, 0 or more.")
+    require_choice("merge", merge, (True, False))
     repairs = Repairs(id)
     people = read_subjects(Table.of("subjects", subjects, id), repairs)
-    stays = Table.of("episodes", episodes, id)
-    ends, admitted = read_times(people, end), read_times(stays, start)
+    records = Table.of("episodes", episodes, id)
+    ends, admitted = read_times(people, end), read_times(records, start)
     origins = None if origin is None else read_times(people, origin)
-    deaths = None if terminal is None else read_terminal(people, terminal)
-    discharged = None if stop is None else read_times(stays, stop)
+    entered = None if entry is None else read_times(people, entry)
+    status = None if terminal is None else parse_terminal(people, terminal)
+    deaths = None if status is None else read_terminal(people, status, ends)
+    discharged = None if stop is None else read_times(records, stop)
     dates = None if covariates is None else read_times(Table.of("covariates", covariates, id), date)
-    columns = [each for each in (ends, deaths, admitted, discharged, dates) if each]
-    clock = Clock.of(origins, columns, unit, repairs)
-    carried = other_columns(people, [origin, end, terminal], _WRITTEN)
+    columns = [entered, ends, deaths, admitted, discharged, dates]
+    clock = Clock.of(origins, [each for each in columns if isinstance(each, Times)], unit, repairs)
+    _check_washout(washout, merge, clock)
+    used = [origin, entry, end, *(variables(status) if status else ())]
+    carried = other_columns(people, used, WRITTEN)
 
-    exit, ended = read_exit(ends, deaths, clock, repairs)
-    owner = positions(stays, people)
-    if deaths and deaths.is_dated and admitted.is_dated and not clock.whole_days:
+    follow_up = read_follow_up(entered, ends, deaths, clock, repairs)
+    owner = positions(records, people)
+    if isinstance(deaths, Times) and deaths.is_dated and admitted.is_dated and not clock.whole_days:
         days_later = (admitted.local - deaths.local[owner]) / MICROSECONDS_A_DAY
         admitted.refuse(
             ~deaths.has_time_of_day[owner] & (days_later > 0) & (days_later < 1),
@@ -104,45 +115,36 @@ def counting_process(
             "Give that death a time, or use bare dates for all deaths.",
         )
     repairs.note(
-        f"follow-ups shorter than the washout of {washout:g} {unit}", people.ids, exit < washout
+        f"follow-ups shorter than the washout of {washout:g} {clock.unit}",
+        people.ids,
+        follow_up.exit - follow_up.entry < washout,
     )
-    times = read_stays(admitted, discharged, owner, clock, exit)
-    spells = merge_stays(owner, times, exit, float(washout), people.ids, repairs)
+    stays = read_stays(admitted, discharged, owner, clock, follow_up, repairs)
+    if merge:
+        if discharged:
+            refuse_missing_stops(stays, discharged, len(people.frame))
+        spells = merge_stays(stays, follow_up, float(washout), people.ids, repairs)
+    else:
+        spells = count_each(stays, follow_up, people.ids, repairs)
     changes = {}
     if dates:
         owner = positions(dates.table, people)
         time = clock.since_origin(dates, owner)
-        for name in other_columns(dates.table, [date], _WRITTEN):
-            changes[name] = read_changes(dates, name, owner, time, people, repairs)
+        for name in other_columns(dates.table, [date], WRITTEN):
+            changes[name] = read_changes(dates, name, owner, time, people, follow_up.entry, repairs)
 
-    subject, rows = _rows(exit, ended, spells, list(changes.values()))
-    rows.insert(0, id, people.column(id).array.take(subject))
-    result = rows.join(carried.take(subject).reset_index(drop=True))
-    for name, each in changes.items():
-        result[name] = each.after(subject, rows["start"].to_numpy())
+    subject, rows = cut_rows(follow_up, spells, changes)
+    result = rows[WRITTEN].join(carried.take(subject).reset_index(drop=True))
+    result.insert(0, id, people.column(id).array.take(subject))
+    for name in changes:
+        result[name] = rows[name]
     return repairs.report("events", result)
 
 
-def _rows(
-    exit: np.ndarray, ended: np.ndarray, spells: Spells, changes: list[Changes]
-) -> tuple[np.ndarray, pd.DataFrame]:
-    """Cut each follow-up wherever a spell starts or ends, or a covariate changes."""
-    cuts = [(spells.subject, spells.start), (spells.subject, spells.until)]
-    cuts += [(each.subject, each.time) for each in changes]
-    inner = [(who + 1j * time)[(time > 0) & (time < exit[who])] for who, time in cuts]
-    # Each list is sorted already, and a stable sort merges such runs in linear time.
-    keys = np.sort(np.concatenate([*inner, np.arange(len(exit)) + 1j * exit]), kind="stable")
-    keys = keys[np.diff(keys, prepend=-1) != 0]
-    subject, stop = keys.real.astype(int), keys.imag
-    start = np.where(np.diff(subject, prepend=-1) == 0, np.roll(stop, 1), 0)
-    running = latest(spells.subject, spells.start, subject, start, inclusive=True)
-    newest = latest(spells.subject, spells.start, subject, stop, inclusive=True)
-    return subject, pd.DataFrame(
-        {
-            "start": start,
-            "stop": stop,
-            "event": (newest != running).astype(int),
-            "terminal": (ended[subject] & (stop == exit[subject])).astype(int),
-            "at_risk": np.append(spells.until, 0)[running] <= start,
-        }
-    )
+def _check_washout(washout: float, merge: bool, clock: Clock) -> None:
+    if not (isinstance(washout, Real) and 0 <= float(washout) < np.inf):
+        raise FormulaError(f"washout={washout!r} must be a number of {clock.unit}, 0 or more.")
+    if washout and not merge:
+        raise FormulaError("merge=False counts every episode, so it takes no washout.")
+    if washout >= 1 and clock.is_dated and not clock.stated:
+        raise FormulaError(f"washout={washout!r} would be read as years. State unit=.")

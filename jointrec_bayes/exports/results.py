@@ -24,7 +24,7 @@ def measurements(
     date: str,
     values: str | Sequence[str],
     origin: str | None = None,
-    unit: str = "years",
+    unit: str | None = None,
 ) -> pd.DataFrame:
     """Turn dated results into visits, reading "<5" and ">100" as censored at that row's limit.
 
@@ -42,8 +42,8 @@ def measurements(
         The columns of `labs` that hold results.
     origin : str, optional
         The column of `subjects` that is time 0. Dates need it.
-    unit : {"years", "months", "weeks", "days"}
-        The unit of the result. Give `counting_process` the same origin and unit.
+    unit : {"years", "months", "weeks", "days"}, optional
+        The unit of the result, by default years. Give `counting_process` the same origin and unit.
 
     Returns
     -------
@@ -78,7 +78,7 @@ def measurements(
         repairs.note(f"results censored at their limit, in '{name}_censored'", table.ids, censored)
     measured = ~np.all([np.isnan(columns[name]) for name in names], axis=0)
     dates.refuse(measured & np.isnan(time), "is missing", "Fill in the dates, or drop those rows.")
-    clock.refuse_beyond_a_lifetime(dates, time)
+    clock.refuse_beyond_a_lifetime(dates, time, subject)
     repairs.note("rows without a date or a result skipped", table.ids, np.isnan(time))
     result = pd.DataFrame(columns).join(other_columns(table, [date, *names], list(columns)[1:]))
     order = np.lexsort((time, subject))
