@@ -4,6 +4,8 @@ import cohorts
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import jointrec_bayes as jr
 
@@ -46,7 +48,8 @@ def test_late_entry_gaps_and_ties_match_a_numerical_jackknife(dies):
                     (i, *cuts[k - 1 : k + 1], rng.integers(2), is_last and rng.random() < dies)
                 )
     events = pd.DataFrame(rows, columns=COLUMNS)
-    table = jr.mean_count(FORMULA, events.sample(frac=1, random_state=0), [3, 7], terminal="dead")
+    shuffled = events.sample(frac=1, random_state=0).assign(well=True)
+    table = jr.mean_count(FORMULA, shuffled, [3, 7], terminal="dead", at_risk="well")
     for row in table.itertuples():
         count = direct(events, np.ones(25), int(row.time))
         moved = [direct(events, 1 + 1e-6 * each, int(row.time)) for each in np.eye(25)]
@@ -81,6 +84,61 @@ def test_groups_conditions_and_models_name_the_same_things():
 def test_a_row_not_at_risk_is_a_gap():
     table = jr.mean_count(FORMULA, SMALL.assign(well=SMALL.id < 3), 1, at_risk="well")
     assert (table["mean"].item(), table.at_risk.item()) == (0.5, 2)
+
+
+# Subject 1 is in hospital from an event at 1 until 3, and subject 2 from entry until 1.5. Subject 3
+# is away from 2.5 to 3.5, with no event.
+STAYS = pd.DataFrame(
+    [
+        *[(1, 0, 1, 1, True), (1, 1, 2, 0, False), (1, 2, 3, 0, False), (1, 3, 4, 0, True)],
+        *[(2, 0, 1.5, 0, False), (2, 1.5, 3, 1, True), (2, 3, 4, 0, True)],
+        *[(3, 0, 2, 1, True), (3, 2, 2.5, 0, True), (3, 2.5, 3.5, 0, False), (3, 3.5, 4, 0, True)],
+    ],
+    columns=["id", "start", "stop", "event", "at_risk"],
+)
+
+
+@pytest.mark.parametrize(
+    "outcome",
+    [FORMULA, *(jr.JointModel(None, jr.Recurrent(FORMULA, at_risk=a)) for a in (None, "at_risk"))],
+)
+def test_events_are_counted_through_stays_unless_at_risk_is_named(outcome):
+    def risk_sets(events=STAYS, **options):
+        table = jr.mean_count(outcome, events, [1, 2, 3], **options)
+        assert table["mean"].tolist() == pytest.approx(np.cumsum(1 / table.at_risk))
+        return table.at_risk.tolist()
+
+    assert risk_sets() == [3, 3, 2]
+    assert risk_sets(at_risk="at_risk") == [2, 2, 1]
+    assert risk_sets(at_risk=False) == [3, 3, 3]
+    assert risk_sets(STAYS[STAYS.at_risk]) == [2, 3, 2]
+
+
+def test_an_event_ties_with_a_censoring_and_a_time_that_differ_by_rounding():
+    rows = pd.DataFrame({"id": range(4), "stop": [0.1 + 0.2, 0.3, 0.3, 1], "event": [1, 0, 0, 0]})
+    times = [0.3 - 1e-6, 0.3, 0.1 + 0.2, 1 + 1e-15]
+    table = jr.mean_count("Surv(stop, event) ~ 1", rows, times)
+    assert table["mean"].tolist() == [0, 0.25, 0.25, 0.25]
+    assert table.time.tolist() == times
+    apart = rows.assign(stop=[0.3 + 1e-6, 0.3, 0.3, 1])
+    assert jr.mean_count("Surv(stop, event) ~ 1", apart, 1)["mean"].item() == 0.5
+
+
+@given(st.lists(st.floats(20, 2030), min_size=6, max_size=6))
+def test_times_computed_from_ages_give_the_curve_of_whole_days(origins):
+    later = SMALL.assign(id=SMALL.id + 3, start=SMALL.start + 1, stop=SMALL.stop + 1)
+    days = pd.concat([SMALL, later], ignore_index=True)
+    origin = np.array(origins)[days.id - 1]
+    years = days.assign(**{c: (origin + days[c] / 365.25) - origin for c in ("start", "stop")})
+    found, wanted = (jr.mean_count(FORMULA, each, terminal="dead") for each in (years, days))
+    pd.testing.assert_frame_equal(found.assign(time=found.time * 365.25), wanted)
+
+
+def test_the_count_is_unknown_once_everyone_has_died_before_others_enter():
+    events = pd.DataFrame([(1, 0, 1, 1, 1), (2, 2, 3, 1, 0)], columns=COLUMNS)
+    with pytest.warns(jr.DataWarning, match="before others entered"):
+        table = jr.mean_count(FORMULA, events, [1, 3], terminal="dead")
+    np.testing.assert_array_equal(table["mean"], [1, np.nan])
 
 
 def test_slips_are_named():

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.cohort import Cohort, Rows
+from jointrec_bayes.data.ties import tie_times
 from jointrec_bayes.errors import DataWarning, warn
 from jointrec_bayes.validation.outcomes import opens_span
 
@@ -36,6 +37,7 @@ def ghosh_lin(cohort: Cohort, process: str, died: np.ndarray, times: np.ndarray)
 
     With no deaths this is Nelson-Aalen. Past the last exit it is NaN, unless nobody survived.
     """
+    cohort, times = tie_times(cohort, times)
     rows = cohort.rows.take(cohort.rows.at_risk[process])
     flags = {process: died}
     lives = Rows(np.arange(len(cohort)), cohort.entry, cohort.exit, flags, {}, {})
@@ -46,16 +48,17 @@ def ghosh_lin(cohort: Cohort, process: str, died: np.ndarray, times: np.ndarray)
     survival = np.cumprod(1 - hazard)
     jump = _share(np.r_[1, survival[:-1]], recurrent.at_risk)
     count = np.cumsum(jump * recurrent.events)
+    known = cohort.exit.max() if survival[-1] > 0 else np.inf
     if survival[-1] == 0 and (end := grid[np.argmax(survival == 0)]) < cohort.exit.max():
+        known = end
         warn(
-            f"Everyone at risk at time {end:.4g} had a terminal event, so the mean count ignores "
-            "those who entered later. Start follow-up at a time when more are at risk.",
+            f"Everyone at risk at time {end:.4g} had a terminal event, before others entered, so "
+            "the mean count after it is unknown (NaN). Start follow-up when more are at risk.",
             DataWarning,
         )
     error = np.sqrt(np.maximum(_variance(recurrent, terminal, count, jump), 0))
 
-    asked = np.searchsorted(grid, times)
-    unknown = (times > cohort.exit.max()) & (survival[-1] > 0)
+    asked, unknown = np.searchsorted(grid, times), times > known
     # Nobody is at risk at the very first instant, where a table should show those who start.
     first = cohort.entry.min()
     starters = len(np.unique(rows.subject[rows.start == first]))
@@ -68,6 +71,7 @@ def ghosh_lin(cohort: Cohort, process: str, died: np.ndarray, times: np.ndarray)
 
 def step_times(cohort: Cohort, process: str) -> np.ndarray:
     """Give the times that draw the whole curve: first entry, each event and last exit."""
+    cohort = tie_times(cohort, np.empty(0))[0]
     steps = cohort.rows.stop[cohort.rows.events[process]]
     return np.unique(np.r_[cohort.entry.min(), steps, cohort.exit.max()])
 

@@ -17,10 +17,15 @@ class Statistic:
 
     value: float
     influence: np.ndarray
-    scale: Scale
+    scale: Scale = "plain"
 
     def __sub__(self, other: "Statistic") -> "Statistic":
-        return Statistic(self.value - other.value, self.influence - other.influence, "plain")
+        return Statistic(self.value - other.value, self.influence - other.influence)
+
+    @np.errstate(all="ignore")
+    def __truediv__(self, other: "Statistic") -> "Statistic":
+        value = np.divide(self.value, other.value)
+        return Statistic(value, (self.influence - value * other.influence) / other.value)
 
     def summary(self, prob: float) -> np.ndarray:
         """Give the estimate and its interval."""

@@ -1,6 +1,6 @@
 """The nonparametric mean count, from a user's table."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,13 @@ from jointrec_bayes.spec.formula import read_formula
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.validation.ghosh_lin import ghosh_lin, step_times
 from jointrec_bayes.validation.intervals import wald
-from jointrec_bayes.validation.outcomes import modelled_outcomes, stated_outcomes, with_terminal
+from jointrec_bayes.validation.outcomes import (
+    AtRisk,
+    modelled_outcomes,
+    stated_outcomes,
+    through_stays,
+    with_terminal,
+)
 
 
 @listing_keywords
@@ -27,7 +33,7 @@ def mean_count(
     *,
     terminal: str | None = None,
     id: str = "id",
-    at_risk: str | None = None,
+    at_risk: str | Literal[False] | None = None,
     by: Any = None,
     part: str | None = None,
     prob: float = 0.95,
@@ -37,22 +43,26 @@ def mean_count(
     .. math:: \hat\mu(t) = \sum_{u \le t} \hat S(u-)\, \frac{\Delta N(u)}{Y(u)}
 
     This is the Ghosh-Lin estimator, with :math:`\hat S` the Kaplan-Meier survival curve. Without a
-    terminal event it is Nelson-Aalen, with the Lawless-Nadeau variance. Someone in a gap leaves
-    :math:`Y` but can still die, so the count is for staying at risk, like `Fit.population`'s.
+    terminal event it is Nelson-Aalen, with the Lawless-Nadeau variance. Events are counted as they
+    happen: someone in a stay, which is time out of risk from an event or from entry, remains in
+    :math:`Y`. In any other gap they leave :math:`Y`, but can still die.
 
     Parameters
     ----------
     formula : str, JointModel or Fit
         Such as ``"Surv(start, stop, event) ~ arm"`` or ``"... ~ 1"``; the right side names groups.
-        A model or a fit supplies the events, `terminal`, `id` and `at_risk`, but no groups.
+        A model or a fit supplies the events, `terminal` and `id`, but no groups.
     events : pandas.DataFrame
         Start-stop rows, as in `JointModel.fit`.
     times : float or sequence of float, optional
         By default, each group's first entry, event times and last exit.
     terminal : str, optional
         A 0/1 column, or a condition such as ``'status == "dead"'``.
-    id, at_risk : str, optional
-        The column that identifies a subject, and a true/false column of being at risk.
+    id : str
+        The column that identifies a subject.
+    at_risk : str or False, optional
+        Naming a true/false column takes stays out of :math:`Y` too, so that the count is for
+        someone who is always at risk while alive. False ignores a column named ``at_risk``.
     by : str, list of str or pandas.Series, optional
         More columns that group the subjects, or a Series of groups indexed by id.
     part : str, optional
@@ -76,6 +86,8 @@ def mean_count(
         Table.of("events", events, spec.id).column(name)
     groups = read_groups(cohort, constant_columns(cohort, events), grouping)
     process, died, tables = spec.recurrent[0].name, has_ended(spec, cohort), []
+    if not at_risk:
+        cohort = through_stays(cohort, process)
     for _, members in group_members(groups):
         group = cohort.select(members)
         at = step_times(group, process) if asked is None else asked
@@ -89,18 +101,16 @@ def mean_count(
 
 
 def _outcomes(
-    formula: object, id: str, at_risk: str | None, part: str | None
+    formula: object, id: str, at_risk: AtRisk, part: str | None
 ) -> tuple[Specification, list[str]]:
     """Give the outcomes, and the columns by which a formula groups."""
     if isinstance(formula, JointModel | Fit):
         spec = formula._posterior.blueprint.spec if isinstance(formula, Fit) else formula._spec
         if not spec.recurrent:
             raise FormulaError("The model has no recurrent part, so it has no events to count.")
-        if id not in ("id", spec.id) or at_risk is not None:
-            raise FormulaError(
-                "A model supplies id and at_risk. Leave them out, or give a formula."
-            )
-        return modelled_outcomes([spec], part), []
+        if id not in ("id", spec.id):
+            raise FormulaError("A model supplies id. Leave it out, or give a formula.")
+        return modelled_outcomes([spec], part, at_risk), []
     if not isinstance(formula, str):
         raise FormulaError(
             'mean_count starts with a formula such as "Surv(start, stop, event) ~ 1", a '

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import combinations
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -14,8 +14,9 @@ from jointrec_bayes.fit import Fit
 from jointrec_bayes.posterior.estimates import COLUMNS, read_times, tails
 from jointrec_bayes.spec.formula import read_formula
 from jointrec_bayes.validation import metrics
+from jointrec_bayes.validation.censoring import Binary, Count
 from jointrec_bayes.validation.intervals import Statistic
-from jointrec_bayes.validation.observed import Observed, follow
+from jointrec_bayes.validation.observed import follow
 from jointrec_bayes.validation.outcomes import modelled_outcomes, stated_outcomes, with_terminal
 from jointrec_bayes.validation.predictions import FitPredictions, TablePredictions
 from jointrec_bayes.validation.scores import Scores
@@ -38,33 +39,49 @@ def score(
     formula: str | None = None,
     terminal: str | None = None,
     id: str = "id",
-    at_risk: str | None = None,
+    at_risk: str | Literal[False] | None = None,
     part: str | None = None,
     prob: float = 0.95,
 ) -> Scores:
     r"""Measure how well forecasts from a landmark L predict the window (L, L + horizon].
 
-    For an outcome :math:`o_i` and its forecast :math:`p_i`, over those at risk at L:
+    Censoring is weighted for by G, the Kaplan-Meier chance of staying uncensored. For a yes-or-no
+    outcome :math:`o_i` and its forecast :math:`p_i`, over those followed at L:
 
-    .. math:: \text{squared error or Brier} = \frac{\sum w_i (o_i - p_i)^2}{\sum w_i}, \qquad
+    .. math:: \text{Brier} = \frac{\sum w_i (o_i - p_i)^2}{\sum w_i}, \qquad
               \text{observed over expected} = \frac{\sum w_i o_i}{\sum w_i p_i}
 
-    :math:`w_i` is 0 if the outcome is censored, and otherwise one over the Kaplan-Meier chance of
-    staying uncensored until it is known. Death is an outcome, never censoring: it ends the count.
-    The AUC weights pairs by :math:`w_i w_j`. Intervals come from influence functions that allow for
-    the estimated weights; they describe the sampling of these subjects, with the forecasts fixed.
+    :math:`w_i` is 0 if the outcome is censored, and otherwise 1 / G just before it is known. The
+    AUC weights pairs by :math:`w_i w_j`. For a count, the j-th event in the window is weighted at
+    its own time :math:`t_{ij}`, so the censored keep theirs. With :math:`\mu` the observed mean
+    curve, and :math:`\tau` the window's end:
+
+    .. math:: \text{observed} = \sum_{ij} \frac{1}{G(t_{ij}-)}, \qquad
+              \text{expected} = \sum_i p_i \int \frac{1\{C_i \ge t\}}{G(t-)}
+              \frac{d\mu(t)}{\mu(\tau)}
+
+    .. math:: \text{squared error} = \frac{1}{n} \sum_i
+              \Big( p_i^2 + \sum_j \frac{2j - 1 - 2 p_i}{G(t_{ij}-)} \Big)
+
+    Death is an outcome, never censoring: it ends the count, and the dead keep their last weight.
+    Intervals come from influence functions that allow for the estimated G and :math:`\mu`; they
+    describe the sampling of these subjects, with the forecasts fixed.
 
     Parameters
     ----------
     models : Fit, or dict of Fit or pandas.DataFrame
         Outside predictions have any of the columns ``count``, ``any_event`` and ``survival``, by
-        id, or are a table from `Fit.forecast`. Several landmarks need a ``landmark`` column.
+        id, or are a table from `Fit.forecast`. They need a ``landmark`` column if several
+        landmarks are scored, or if a forecast table has lost the landmark in its ``attrs``.
     visits, events : pandas.DataFrame
         Held-out subjects' whole follow-up. Forecasts read only their history up to L.
     landmark : float or sequence of float
     horizon : float
-    formula, terminal, id, at_risk : str, optional
+    formula, terminal, id : str, optional
         The outcomes, as in `mean_count`. By default the fits name them.
+    at_risk : str or False, optional
+        The column of being at risk, as in `Recurrent`. A subject in a stay is still observed. Any
+        other time out of risk censors their events.
     part : str, optional
         The recurrent part. By default, the first.
     prob : float
@@ -78,7 +95,7 @@ def score(
     Warns
     -----
     DataWarning
-        If a fit was made on these subjects' data, or the window holds gaps in risk.
+        If a fit was made on these subjects' data.
     """
     tails(prob)
     named, landmarks, horizon = _named(models), *_windows(landmark, horizon)
@@ -97,17 +114,17 @@ def score(
             'With no fit to name the outcomes, give formula="Surv(start, stop, event) ~ 1", and '
             "terminal= if subjects can die."
         )
-    elif at_risk is not None or id not in ("id", specs[0].id):
-        raise FormulaError("The fits supply id and at_risk. Leave them out, or give formula= too.")
+    elif id not in ("id", specs[0].id):
+        raise FormulaError("The fits supply id. Leave it out, or give formula= too.")
     else:
-        spec = modelled_outcomes(specs, part)
+        spec = modelled_outcomes(specs, part, at_risk)
     spec = with_terminal(spec, terminal, events)
     cohort = read_cohort(spec, None, events)
     windows = {time: follow(spec, cohort, time, horizon) for time in landmarks}
     sources: dict[str, FitPredictions | TablePredictions] = {
         name: FitPredictions(name, each._posterior, visits, events, part)
         if isinstance(each, Fit)
-        else TablePredictions(name, each, spec.id, part, len(landmarks) > 1)
+        else TablePredictions(name, each, cohort.ids, part, len(landmarks) > 1)
         for name, each in named.items()
     }
 
@@ -122,7 +139,13 @@ def score(
             )
         for label, outcome in window.outcomes.items():
             rivals = {name: each[label] for name, each in predicted.items() if label in each}
-            for table, keys, statistic in _entries(outcome, rivals, label != "count"):
+            if rivals and not outcome.censoring.is_estimable:
+                raise DataError(
+                    f"Of those at risk at landmark {time:g}, nobody is followed without a gap to "
+                    f"time {time + horizon:.4g} for {label}, so censoring cannot be weighted for. "
+                    "Choose a shorter horizon or an earlier landmark."
+                )
+            for table, keys, statistic in _entries(outcome, rivals):
                 summary = dict(zip(COLUMNS, statistic.summary(prob), strict=True))
                 rows[table].append({"landmark": time, "outcome": label} | keys | summary)
     tables = {
@@ -136,10 +159,10 @@ def score(
 
 
 def _entries(
-    outcome: Observed, rivals: dict[str, np.ndarray], is_binary: bool
+    outcome: Binary | Count, rivals: dict[str, np.ndarray]
 ) -> list[tuple[str, dict[str, Any], Statistic]]:
     """List one outcome's statistics, each with its table and its keys."""
-    scores = {name: metrics.accuracy(outcome, each, is_binary) for name, each in rivals.items()}
+    scores = {name: metrics.accuracy(outcome, each) for name, each in rivals.items()}
     entries: list[tuple[str, dict[str, Any], Statistic]] = []
     for quantity in next(iter(scores.values()), {}):
         for name, own in scores.items():
