@@ -209,9 +209,8 @@ def forecast(study, **window):
 
 def test_a_forecast_is_scored_only_at_its_own_landmark(study):
     def score(table, landmark=2):
-        return jr.score(table, *study[2], landmark=landmark, horizon=3 - landmark, **names).scores
+        return jr.score(table, *study[2], landmark=landmark, horizon=3 - landmark, **NAMES).scores
 
-    names = {"formula": NAMES["formula"], "terminal": "death"}
     table = forecast(study, landmark=1, times=3)
     with pytest.raises(jr.DataError, match=r"'landmark'\] is 1(\.0)? and never 2"):
         score(table)
