@@ -69,6 +69,44 @@ def test_r_habits(right, labels):
 
 
 @pytest.mark.parametrize(
+    ("right", "labels"),
+    # The columns are those of R 4's model.matrix.
+    [
+        ("old * arm", ["Intercept", "old", "arm[T.B]", "old:arm[T.B]"]),
+        ("age * old", ["Intercept", "age", "old", "age:old"]),
+        ("old + age:old", ["Intercept", "old", "age:old[False]", "age:old[True]"]),
+        ("age:(id > 6)", ["Intercept", "age:id > 6[False]", "age:id > 6[True]"]),
+        ("age:I(!old)", ["Intercept", "age:I(!old)[False]", "age:I(!old)[True]"]),
+        ("arm / old", ["Intercept", "arm[T.B]", "arm[A]:old", "arm[B]:old"]),
+        ("old / arm", ["Intercept", "old", "old[False]:arm[T.B]", "old[True]:arm[T.B]"]),
+        ("0 + old + arm", ["old[False]", "old[True]", "arm[T.B]"]),
+        ("0 + arm + old", ["arm[A]", "arm[B]", "old"]),
+        ("age:time + age:old", ["Intercept", "age:time", "age:old"]),
+        ("age:as.numeric(old)", ["Intercept", "age:old"]),
+        ("age:I(1 * old)", ["Intercept", "age:I(1 * old)"]),
+        ("(0 + time)", ["time"]),
+        ("age + (time - 1)", ["age", "time"]),
+        ("(0 + arm) * time", ["arm[A]", "arm[B]", "time", "arm[T.B]:time"]),
+        ("0 + (1 + time)", ["Intercept", "time"]),
+        ("time - (1)", ["time"]),
+        ("time - (0 + age)", ["Intercept", "time"]),
+        ("time + -1", ["time"]),
+        ("(1 + age):time", ["Intercept", "age:time"]),
+    ],
+)
+def test_logicals_and_bracketed_intercepts_are_coded_as_in_r(right, labels):
+    visits = VISITS.assign(old=VISITS.age > 55)
+    assert terms_of(joint("1", f"y ~ {right}"), visits, EVENTS, "y") == [*labels, "sigma"]
+
+
+def test_each_level_of_a_logical_has_its_own_link():
+    events = EVENTS.assign(old=EVENTS.age > 55, band=np.where(EVENTS.age > 55, "b", "a"))
+    assert likelihood(joint("old + value(y):old"), VISITS, events) == pytest.approx(
+        likelihood(joint("band + value(y):band"), VISITS, events)
+    )
+
+
+@pytest.mark.parametrize(
     "left",
     [
         "Surv(start, stop, event=event)",

@@ -169,3 +169,29 @@ def test_learnt_scales_and_bands_are_saved(tmp_path):
     fit = stated_fit(model, VISITS, EVENTS)
     fit.save(tmp_path / "fit.nc")
     np.testing.assert_allclose(jr.load(tmp_path / "fit.nc").log_likelihood(), fit.log_likelihood())
+
+
+@pytest.mark.parametrize(
+    ("nested", "brackets"),
+    [
+        ("(1 | site/id)", "(1 | site) + (1 | id)"),
+        ("(1 | site) + (1 + time | site:id)", "(1 | site) + (1 + time | id)"),
+        ("(1 | region/site/id)", "(1 | region) + (1 | site) + (1 | id)"),
+    ],
+)
+def test_nested_groups_are_their_brackets(nested, brackets):
+    visits = VISITS.assign(region=np.where(VISITS.site == "p", "north", "south"))
+    found, expected = (joint(marker=f"y ~ time + {each}") for each in (nested, brackets))
+    pd.testing.assert_frame_equal(
+        found.prior_table(visits, EVENTS), expected.prior_table(visits, EVENTS)
+    )
+
+
+def test_groups_that_are_not_nested_are_refused():
+    with pytest.raises(jr.DataError, match="site is not nested in arm"):
+        joint("(1 | arm/site)").prior_table(VISITS, EVENTS)
+    moved = VISITS.assign(ward=np.where((VISITS.id == 2) & (VISITS.time > 0), "a", "b"))
+    with pytest.raises(jr.DataError, match="id is not nested in ward: 2 "):
+        joint(marker="y ~ (1 | ward/id)").prior_table(moved, EVENTS)
+    with pytest.raises(jr.FormulaError, match="a bracket of its own"):
+        joint(marker="y ~ (1 + time | site/id)")

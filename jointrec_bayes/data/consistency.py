@@ -46,7 +46,8 @@ def check_cohort(spec: Specification, cohort: Cohort, training: bool) -> None:
         elif name in spec.covariates(*spec.processes):
             _refuse_looking_ahead(name, cohort, varies)
         is_number = name not in cohort.coding.levels
-        if training and is_number and varies.any() and name in spec.covariates(*spec.markers):
+        is_carried = name in spec.covariates(*spec.markers, readings=False)
+        if training and is_number and varies.any() and is_carried:
             _refuse_function_of_time(name, spec.time, cohort.visits)
 
 

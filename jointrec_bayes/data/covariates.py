@@ -76,8 +76,8 @@ def read_covariates(
     spec: Specification, table: Table, tables: list[Table], coding: Coding, new_sites: bool = False
 ) -> dict[str, np.ndarray]:
     """Read the covariates that one of the tables holds, refusing unseen categories."""
-    columns = {}
-    for name in spec.covariates():
+    columns, has_visits = {}, any(len(each.frame) for each in tables[1:])
+    for name in spec.covariates(readings=has_visits or table.name == "subjects"):
         _holders(name, tables)
         if name not in table or not len(table.frame):
             continue

@@ -88,19 +88,28 @@ def expand_terms(
     )
     written = [":".join(f"f{factors.index(factor)}" for factor in term) or "1" for term in terms]
     matrix = formulaic.Formula(" + ".join(["0", *written])).get_model_matrix(stand_ins)
+
+    def choices(reduced: Mapping[Factor, bool]) -> list[list[Piece]]:
+        return [
+            _truth_pieces(f, drops) if f in logical else _pieces(f, drops, coding, random_terms)
+            for f, drops in reduced.items()
+        ]
+
+    def size(blocks: list[list[list[Piece]]]) -> int:
+        return sum(math.prod(map(len, block)) for block in blocks)
+
     columns: list[Column] = []
     for k, term in enumerate(matrix.model_spec.structure):
-        for scoped in term.scoped_terms:
-            coded = {factors[int(each.factor.expr[1:])]: each.reduced for each in scoped.factors}
-            choices = [
-                _truth_pieces(factor, reduced or _is_contrast(factor, terms[: k + 1], levelled))
-                if factor in logical
-                else _pieces(factor, reduced, coding, random_terms)
-                for factor, reduced in coded.items()
-            ]
-            if len(columns) + math.prod(map(len, choices)) > MAX_COLUMNS:
-                raise FormulaError(f"A formula may expand to at most {MAX_COLUMNS} columns.")
-            columns += [Column(pieces[::-1]) for pieces in itertools.product(*choices[::-1])]
+        blocks = [
+            choices({factors[int(each.factor.expr[1:])]: each.reduced for each in scoped.factors})
+            for scoped in term.scoped_terms
+        ]
+        if any(factor in logical for factor in terms[k]):
+            # Where R gives more columns than formulaic, they are redundant and span the same.
+            blocks = min([choices(_reduced_in_r(terms[k], terms[:k], levelled))], blocks, key=size)
+        if len(columns) + size(blocks) > MAX_COLUMNS:
+            raise FormulaError(f"A formula may expand to at most {MAX_COLUMNS} columns.")
+        columns += [Column(p[::-1]) for block in blocks for p in itertools.product(*block[::-1])]
     return tuple(columns)
 
 
@@ -121,14 +130,20 @@ def _is_logical(factor: Factor, coding: Coding) -> bool:
     return is_logical(factor.expression, coding.logical)
 
 
-def _is_contrast(factor: Factor, terms: Sequence[Term], levelled: list[Factor]) -> bool:
-    """Apply R's rule to the last of `terms`: drop False if an earlier term holds all the rest.
+def _reduced_in_r(
+    term: Term, earlier: Sequence[Term], levelled: list[Factor]
+) -> dict[Factor, bool]:
+    """Apply R's rule: a factor loses its first level if an earlier term holds all the others.
 
-    Without an intercept, the first factor with levels keeps them all.
+    Without an intercept, the formula's first factor with levels keeps them all.
     """
-    *earlier, last = terms
-    is_first = () not in earlier and not any(each in levelled for term in earlier for each in term)
-    return not is_first and any({*last} - {factor} <= {*term} for term in earlier if last[1:])
+    first = next(factor for each in (*earlier, term) for factor in each if factor in levelled)
+    keeps_all = () not in earlier and not any(first in each for each in earlier)
+    return {
+        factor: any({*term} - {factor} <= {*each} for each in earlier)
+        and not (keeps_all and factor == first)
+        for factor in term
+    }
 
 
 def _truth_pieces(factor: Factor, reduced: bool) -> list[Piece]:

@@ -73,7 +73,8 @@ def measurement(
 ) -> list[Monomial]:
     """Expand the linear predictor of measurements: m(t), shifted by the terms of the reading."""
     frame = blueprint.frame(marker.part, cohort, places, places.stop[None])
-    return list(_columns(marker, replace(frame, measured=True), "value"))
+    # New subjects with no visits have no columns for the reading either.
+    return list(_columns(marker, replace(frame, measured=len(places) > 0), "value"))
 
 
 def site_terms(sites: tuple[Site, ...], frame: Frame) -> Iterator[Monomial]:

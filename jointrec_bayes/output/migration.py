@@ -89,9 +89,11 @@ def _with_constants_expanded(right: Node) -> Node:
     pieces = [f"{sign} {rewrite(_each_factor(placeholder, node), digit)}" for sign, node in fixed]
     if not (is_changed or any(re.search(r"\(.*(?<![\w^*])[01]\b", piece) for piece in pieces)):
         return right
-    spelt = {str(name): text for text, name in factors.items()} | {"1": "1"}
-    terms = formulaic.Formula(" ".join(["1", *pieces]))
-    written = [":".join(spelt[each.expr] for each in term.factors) for term in terms]
+    spelt = {str(name): text for text, name in factors.items()}
+    written = [
+        ":".join(spelt[each.expr] for each in term.factors if each.expr in spelt) or "1"
+        for term in formulaic.Formula(" ".join(["1", *pieces]))
+    ]
     return parse(" + ".join([*["0"] * ("1" not in written), *written, *others]))
 
 

@@ -20,13 +20,14 @@ from jointrec_bayes.design.blueprint import draw_up
 from jointrec_bayes.design.learning import Learnt
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.errors import DataError
+from jointrec_bayes.output.migration import migrated
 from jointrec_bayes.output.result import Result
 from jointrec_bayes.output.tree import draws_of
 from jointrec_bayes.posterior.state import Posterior, StatedEffects
 from jointrec_bayes.sampling.diagnostics import Diagnostics
 from jointrec_bayes.spec.specification import Specification
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _RECORD, _CHECKSUM, _TABLES = "jointrec_bayes", "jointrec_bayes_checksum", "jointrec_bayes_tables"
 # HDF5 can loop for ever on a damaged file, so a checksum follows it, where it is read first.
 _SEAL, _DIGEST_BYTES = b"jointrec_bayes sha256", 32
@@ -123,12 +124,14 @@ def _require_intact(is_intact: bool) -> None:
 def _rebuild(tree: xr.DataTree, record: dict[str, Any]) -> Result:
     tables = tree[_TABLES].data_vars.items()
     frames = {name: pd.read_parquet(io.BytesIO(data.values.tobytes())) for name, data in tables}
+    visits, rows = _records(Visits, frames["visits"]), _records(Rows, frames["rows"])
+    if record["format_version"] < 3:
+        record = migrated(record, visits, rows)
     spec, learnt = (
         Specification.from_plain(record["specification"]),
         Learnt.from_plain(record["learnt"]),
     )
     blueprint, ids = draw_up(spec, learnt), _ids(frames["ids"]).rename(spec.id)
-    visits, rows = _records(Visits, frames["visits"]), _records(Rows, frames["rows"])
     cohort = Cohort(ids, visits, rows, learnt.coding, tuple(record["notes"]))
     effects = None
     if "effects" in frames:
