@@ -147,6 +147,18 @@ def test_a_model_has_every_occurrence(entry, clock):
     assert float(fit.log_likelihood().sum()) == pytest.approx(7 * -2 - 26 * np.exp(-2))
 
 
+@pytest.mark.parametrize("entry", [0, 50])
+def test_a_score_has_every_occurrence_in_its_window(entry):
+    forecast = pd.DataFrame({"id": [1, 2, 3], "count": 1.0})
+    outcomes = {"formula": "Surv(start, stop, event) ~ 1", "terminal": "terminal"}
+    scores = jr.score(
+        {"one": forecast}, None, occurrences(entry), landmark=entry, horizon=9, **outcomes
+    )
+    found = scores.scores.set_index("metric")["mean"]
+    assert found["observed_over_expected"] == pytest.approx(5 / 3)
+    assert found["squared_error"] == pytest.approx(2 / 3)
+
+
 def test_events_at_one_time_share_their_covariates():
     events = build([(0, 0), (5, 5), (5, 5)], {"dose": 9}, merge=False, **doses([5], [4]))
     assert events[["start", "stop", "event", "dose"]].to_numpy().tolist() == [

@@ -88,6 +88,7 @@ def test_times_of_death_in_whole_units_are_kept(days, end, alive):
     [
         ("Y", "", "status"),
         ("Y", None, "status"),
+        ("Yes", None, "status"),
         ("Y ", "N", "status"),
         (b"Y", b"", "status"),
         (1.0, 16.0**-65, "status"),

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from jointrec_bayes.data.cohort import latest
+from jointrec_bayes.data.suspects import is_flag
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.exports.clock import snapped
 from jointrec_bayes.exports.dates import Times
@@ -40,10 +41,11 @@ def read_changes(
     known, time = _is_filled(column), snapped(time, entry[subject])
     dates.refuse(known & np.isnan(time), "is missing", "Fill in the dates, or drop those rows.")
     first = people.column(name) if name in people else pd.Series(None, range(len(entry)), object)
-    if {*column[known].unique(), *first[_is_filled(first)].unique()} == {"Y"}:
+    labels = [str(each) for each in (*column[known].unique(), *first.dropna().unique())]
+    if known.any() and is_flag(labels):
         # A flag's blank is its "no", so everyone has a value to start from.
         raised = np.where(_is_filled(first), -np.inf, np.inf)
-        first = pd.Series(np.where(raised < 0, "Y", ""))
+        first = pd.Series(np.where(raised < 0, labels[0], ""))
         np.minimum.at(raised, subject[known], time[known])
         fault = 'is blank after a "Y", which may mean no or no change,'
         table.refuse(~known & (time > raised[subject]), name, fault, 'Write "N" or "Y" there.')

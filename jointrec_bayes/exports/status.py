@@ -5,13 +5,12 @@ import re
 import numpy as np
 
 from jointrec_bayes.data.statuses import names_censoring
+from jointrec_bayes.data.suspects import is_flag
 from jointrec_bayes.data.table import Table
 from jointrec_bayes.errors import DataError, listed
 from jointrec_bayes.exports.clock import exceeds
 from jointrec_bayes.exports.dates import Times, read_times
 from jointrec_bayes.spec.syntax import Name, Node, parse
-
-_FLAGS = ({"Y"}, {"N"}, {"Y", ""}, {"Y", "N"})
 
 
 def parse_terminal(people: Table, terminal: str) -> Node:
@@ -36,8 +35,9 @@ def read_terminal(people: Table, node: Node, end: Times) -> Times | np.ndarray:
 def _read_column(people: Table, node: Name, end: Times) -> Times | np.ndarray:
     if people.is_text(node.name):
         words = people.column(node.name).astype("str").fillna("").str.strip()
-        if set(words) in _FLAGS:
-            return (words == "Y").to_numpy(bool)
+        found = set(words.unique())
+        if found <= {"Y", "N"} or ("" in found and is_flag(found)):
+            return (~words.isin(["N", ""])).to_numpy(bool)
         if not words.str.contains(r"\d").any():
             people.refuse(
                 (words != "").to_numpy(bool),
