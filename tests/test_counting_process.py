@@ -154,7 +154,7 @@ def test_a_score_has_every_occurrence_in_its_window(entry):
     scores = jr.score(
         {"one": forecast}, None, occurrences(entry), landmark=entry, horizon=9, **outcomes
     )
-    found = scores.scores.set_index("metric")["mean"]
+    found = scores.scores.query("outcome == 'count'").set_index("quantity")["mean"]
     assert found["observed_over_expected"] == pytest.approx(5 / 3)
     assert found["squared_error"] == pytest.approx(2 / 3)
 
