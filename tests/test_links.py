@@ -29,7 +29,7 @@ PATHS = {
     "hinge(time, 1.3)": ({"hinge(time, 1.3)": 0.9}, lambda at: 0.9 * max(at.t - 1.3, 0)),
     HAT: (numbered(HAT, [3, -2]), lambda at: _hat(at.t)),
     CUBIC: (numbered(CUBIC, [1.5, -1, 0.8, 0.2]), lambda at: _cubic(at.t)),
-    "lab + lab:time": (
+    "carried(lab) + carried(lab):time": (
         {"lab": 0.6, "lab:time": -0.3},
         lambda at: at.visit.lab * (0.6 - 0.3 * at.t),
     ),
