@@ -54,6 +54,8 @@ def test_each_new_table_says_for_itself_when_it_is_at_risk(fitted):
 def test_an_at_risk_column_that_means_something_else_can_be_declined():
     assert_refused(joint("1", None), None, STAY.assign(at_risk=[3, 2, 1]), "at_risk=False")
     assert_refused(joint("1", None), None, STAY.assign(at_risk=0), "at_risk=False")
+    respelt = STAY.rename(columns={"at_risk": "At Risk"})
+    assert_refused(joint("1", None), None, respelt, "at_risk='At Risk'", "at_risk=False")
 
 
 def test_a_stay_does_not_stop_visits():
@@ -163,6 +165,16 @@ def test_a_flag_of_y_or_blank_is_yes_or_no(blank, dtype):
     assert fit.log_likelihood().values.ravel() == pytest.approx([1 - np.e, -2, 1 - 3 * np.e])
     new = fit.intensity(1, events=people(flag=[np.nan], dead=[0]))
     assert new["mean"].iloc[0] == pytest.approx(1)
+
+
+def test_a_flag_is_spelt_one_way():
+    assert_refused(death('flag == "Y"'), None, people(flag=["Y", "y", ""]), "Spell them alike")
+
+
+def test_a_flag_groups_subjects():
+    table = people(flag=["Y", None, "Y", None])
+    count = jr.mean_count("Surv(days, dead) ~ flag", table, 1.5)
+    assert dict(zip(count.flag, count["mean"], strict=True)) == {"": 0, "Y": 0.5}
 
 
 def test_a_blank_beside_yes_and_no_is_missing():
@@ -277,6 +289,10 @@ def test_visits_may_outlast_a_first_event_or_end_early():
     assert terms_of(joint("1"), pd.concat([early, events[["id"]].assign(time=4)]), events)
 
 
+def test_a_first_year_of_visits_is_accepted_where_early_exits_bear_out_the_unit():
+    assert terms_of(joint("1"), *scheduled(np.geomspace(0.2, 20, 30), range(13)))
+
+
 def test_visits_since_entry_beside_events_since_diagnosis_are_refused():
     visits, events = scheduled(np.linspace(1, 5, 30))
     wait = events.id * 7 % 6
@@ -302,9 +318,10 @@ def test_values_by_id_are_never_matched_to_row_numbers(first, order, rows):
             values_by_id(slip, ids, "by")
 
 
-def test_by_refuses_a_column_of_events():
+@pytest.mark.parametrize("index", [None, "row"])
+def test_by_refuses_a_column_of_events(index):
     with pytest.raises(jr.DataError, match=r"by: .* row number"):
-        stated_fit(joint(), VISITS, EVENTS).population(1, by=EVENTS.arm)
+        stated_fit(joint(), VISITS, EVENTS).population(1, by=EVENTS.arm.rename_axis(index))
 
 
 def test_an_unused_column_of_any_type_is_left_alone():
@@ -313,6 +330,7 @@ def test_an_unused_column_of_any_type_is_left_alone():
     )
     arrow = lists.to_pandas(use_pyarrow_extension_array=True)
     odd = changed(EVENTS, 0, site=3).assign(half=np.float16(1), sets=[{1}] * len(EVENTS))
+    odd["sparse"] = pd.arrays.SparseArray(EVENTS.start, fill_value=0)
     expected = pytest.approx(likelihood(joint(), VISITS, EVENTS))
     for events in (lists, arrow, odd):
         assert likelihood(joint(), VISITS, events) == expected

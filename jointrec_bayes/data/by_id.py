@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_integer_dtype
 
 from jointrec_bayes.data.decoding import decoded
 from jointrec_bayes.errors import DataError, listed
@@ -29,9 +30,10 @@ def values_by_id(values: pd.Series | dict[Any, Any], ids: pd.Index, what: str) -
 
 
 def may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
-    """Suspect whole numbers with no name, since `groupby` and `set_index` name their index."""
+    """Suspect whole numbers not named as the id, since `groupby` and `set_index` give that name."""
     index = series.index
-    if index.name is not None or index.empty or not pd.api.types.is_integer_dtype(index):
+    if index.name in (ids.name or "id", "id") or index.empty or not is_integer_dtype(index):
         return False
-    # A table's column has a name, and in a table of subjects the row numbers may all be ids too.
-    return not index.isin(ids).all() or (series.name is not None and index.max() < len(ids))
+    # In a table of subjects, the row numbers may all be ids too.
+    is_column = series.name is not None and index.name is None
+    return not index.isin(ids).all() or (is_column and index.max() < len(ids))

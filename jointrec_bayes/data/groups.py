@@ -10,6 +10,7 @@ import pandas as pd
 from jointrec_bayes.data.by_id import values_by_id
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.covariates import MAX_LEVELS
+from jointrec_bayes.data.suspects import is_flag
 from jointrec_bayes.data.table import AnyFrame, as_pandas
 from jointrec_bayes.errors import DataError, counted, listed
 
@@ -88,7 +89,10 @@ def _column(cohort: Cohort, others: pd.DataFrame | None, name: Any) -> Any:
             f"{listed(known, 30)}. A saved fit keeps only the columns that its model uses."
         )
     if name not in covariates and others is not None:
-        return others[name].array
+        column = others[name]
+        if is_flag(map(str, column.dropna().unique())):
+            column = column.astype(object).fillna("")
+        return column.array
     places = cohort.places(np.arange(len(cohort)), cohort.entry, inclusive=True)
     values = cohort.covariate(name, places, for_marker=False)
     if name in cohort.coding.text:

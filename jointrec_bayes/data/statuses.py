@@ -49,9 +49,17 @@ def read_at_risk(
 
 def _at_risk_column(process: Recurrent, table: Table) -> str | None:
     """A stay rules out the next event but not a visit, so only events take the default."""
-    if process.at_risk is None and "at_risk" in table and not isinstance(process, VisitProcess):
+    if process.at_risk is not None or isinstance(process, VisitProcess):
+        return process.at_risk or None
+    if "at_risk" in table:
         return "at_risk"
-    return process.at_risk or None
+    for name in map(str, table.frame.columns):
+        if re.sub(r"[\W_]", "", fold(name)) == "atrisk":
+            raise DataError(
+                f"{table.name} has a column {name!r}, but only one named 'at_risk' is used by "
+                f"default. Rename it, or give {process.name} at_risk={name!r} or at_risk=False."
+            )
+    return None
 
 
 def names_censoring(name: str) -> bool:

@@ -151,12 +151,15 @@ class Table:
             'Read the file with its encoding, such as encoding="latin-1".',
         )
         spelt = np.array([level_label(value) for value in found.tolist()], dtype=object)
-        if is_flag([*spelt, *expected]):
-            return np.array([*(text if fold(text) else "" for text in spelt), ""], object)[codes]
-        self.refuse(codes < 0, name, "is missing", FILL_IN)
+        may_be_blank = is_flag([*spelt, *expected])
+        if may_be_blank:
+            spelt = np.array([*(text if fold(text) else "" for text in spelt), ""], dtype=object)
+        else:
+            self.refuse(codes < 0, name, "is missing", FILL_IN)
         if not (declared or self.is_categorical(name)):
             declare = f"If these really are labels, write C({Name(name)}) or use a Categorical."
             for suspects, fault, remedy in suspect_labels(spelt):
+                suspects = suspects & ~(may_be_blank & (spelt == ""))
                 shown = f"{fault} ({listed(spelt[suspects])})"
                 self.refuse(suspects[codes], name, shown, f"{remedy} {declare}")
         return spelt[codes]
@@ -227,5 +230,6 @@ def as_pandas(given: Any) -> Any:
                 given[name] = labels.reorder_categories(labels.categories.sort_values())
     table = given.copy(deep=False)
     for position, (_, column) in enumerate(given.items()):
-        table.isetitem(position, decoded(column))
+        if (mended := decoded(column)) is not column:
+            table.isetitem(position, mended.array)
     return table

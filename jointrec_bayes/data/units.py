@@ -16,29 +16,20 @@ def check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
     """Compare the reach of the visits with that of follow-up, in all and subject by subject."""
     visits, end = cohort.visits, cohort.exit.max()
     later = visits.time[visits.time > 0]
-    if not len(later) or end == 0:
-        return
     last = np.zeros(len(cohort))
     np.maximum.at(last, visits.subject, visits.time)
     seen = (last > 0) & (cohort.exit > 0)
+    if not seen.any():
+        return
     last, entry, exit = last[seen], cohort.entry[seen], cohort.exit[seen]
-    is_ample, tracks_exit = len(later) >= ENOUGH_VISITS, _go_together(last, exit)
-
-    # A few visits, or short histories for prediction, need a wider margin.
-    too_late = np.median(later) > (2.5 if training else 7) * end * (1 if is_ample else 12)
-    too_early = later.max() < end / (6 if tracks_exit else 10 if training else 200)
-    if len(last) >= _ENOUGH_SUBJECTS:
-        outlast = np.median(last / exit) > _LEAST_FACTOR and np.quantile(last, 0.9) > 1.5 * end
-        too_late |= outlast and (training or tracks_exit)
-        too_early |= tracks_exit and np.quantile(last / exit, 0.9) < 1 / (_LEAST_FACTOR + 1)
-    if training:
-        too_early |= later.max() < cohort.entry.min() / 2
-
+    is_ample = len(later) >= ENOUGH_VISITS
+    too_late = _run_too_late(later, last, exit, end, training) and (training or is_ample)
+    too_early = _end_too_early(last, exit, training) or (training and later.max() < entry.min() / 2)
     clash = (
         f"visits[{spec.time!r}] runs to {later.max():.4g}, but events[{str(spec.surv.stop)!r}] to "
         f"{end:.4g}. Both tables must use the same time unit and origin. Convert one of them."
     )
-    if too_late and (training or is_ample):
+    if too_late:
         raise DataError(f"{clash} If they already do, drop the visits long after follow-up.")
     if is_ample and _count_from_entry(last, entry, exit):
         raise DataError(f"{clash} The visits seem to count from each subject's first start.")
@@ -47,6 +38,28 @@ def check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
             f"{clash} If they already do, and the marker is to be extrapolated so far, add a visit "
             "at each subject's last stop with the marker left empty."
         )
+
+
+def _run_too_late(
+    times: np.ndarray, last: np.ndarray, exit: np.ndarray, end: float, training: bool
+) -> bool:
+    """Tell whether visits outlast follow-up by more than visits after censoring explain."""
+    # A few visits, or short histories for prediction, need a wider margin.
+    margin = (2.5 if training else 7) * (1 if len(times) >= ENOUGH_VISITS else 12)
+    is_telling = len(last) >= _ENOUGH_SUBJECTS and (training or _go_together(last, exit))
+    outlast = np.median(last / exit) > _LEAST_FACTOR and np.quantile(last, 0.9) > 1.5 * end
+    return bool(np.median(times) > margin * end or (is_telling and outlast))
+
+
+def _end_too_early(last: np.ndarray, exit: np.ndarray, training: bool) -> bool:
+    """Tell whether visits cover only the beginning of everyone's follow-up, long or short."""
+    covered = last / exit
+    # In one unit, the visits of those who leave early run up to their exit and stop there.
+    if np.mean(covered > 0.5) > 0.05 and np.mean(covered > 1.01) < 0.01:
+        return False
+    if _go_together(last, exit):
+        return bool(np.quantile(covered, 0.9) < 0.25 or last.max() < exit.max() / 6)
+    return bool(last.max() < exit.max() / (10 if training else 200))
 
 
 def _count_from_entry(last: np.ndarray, entry: np.ndarray, exit: np.ndarray) -> bool:
