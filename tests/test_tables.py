@@ -242,7 +242,8 @@ def test_colorectal_is_accepted(real_table):
 def test_pbc_is_accepted(real_table):
     visits = real_table("data/pbc2")
     model = jr.JointModel(
-        "log(serBilir) ~ ns(year, 3) + age + edema + albumin + histologic + (year | id)",
+        "log(serBilir) ~ ns(year, 3) + age + carried(edema) + carried(albumin)"
+        " + carried(histologic) + (year | id)",
         terminal='Surv(years, status == "dead") ~ drug + prothrombin + value(log(serBilir))',
         time="year",
     )
