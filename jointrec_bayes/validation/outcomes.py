@@ -32,7 +32,9 @@ def modelled_outcomes(
         require_choice("part", part, dict.fromkeys(p.name for s in specs for p in s.recurrent))
     recurrent = [each for spec in specs if (each := recurrent_part(spec, part))]
     terminal = [spec.terminal for spec in specs if spec.terminal]
-    stated = {p.at_risk for p in recurrent} if at_risk is None else {at_risk}
+    if at_risk is not None:
+        recurrent = [replace(each, at_risk=at_risk) for each in recurrent]
+    stated = {each.at_risk for each in recurrent}
     columns = {each for each in stated if each}
     for what, found in {
         "id": {spec.id for spec in specs},
