@@ -27,27 +27,34 @@ def poisson_on_last_value(training, held_out):
 
 
 @pytest.fixture(scope="module")
-def result():
-    training = cohorts.simulate(cohorts.Truth(), 1500, seed=1)
+def training():
+    return cohorts.simulate(cohorts.Truth(), 1500, seed=1)
+
+
+@pytest.fixture(scope="module")
+def joint(training):
+    return jr.JointModel(cohorts.MARKER, cohorts.RECURRENT).fit(*training, seed=1, progress=False)
+
+
+def test_counts_are_calibrated_in_each_fifth(joint):
     held_out = cohorts.simulate(cohorts.Truth(), 3000, seed=2)
-    joint = jr.JointModel(cohorts.MARKER, cohorts.RECURRENT)
-    no_marker = jr.JointModel(recurrent="Surv(start, stop, event) ~ trt")
-    forecasts = {
-        "joint": joint.fit(*training, seed=1, progress=False),
-        "no marker": no_marker.fit(None, training[1], seed=1, progress=False),
-        "last value": poisson_on_last_value(training, held_out),
-    }
     # 99 % for each of five fifths is 95 % for all of them together.
-    return jr.score(forecasts, *held_out, landmark=LANDMARK, horizon=HORIZON, prob=0.99)
-
-
-def test_counts_are_calibrated_in_each_fifth(result):
-    fifths = result.calibration.query("model == 'joint' and outcome == 'count'")
+    result = jr.score(joint, *held_out, landmark=LANDMARK, horizon=HORIZON, prob=0.99)
+    fifths = result.calibration.query("outcome == 'count'")
     assert fifths.fifth.tolist() == [1, 2, 3, 4, 5]
     assert ((fifths.lower < 1) & (fifths.upper > 1)).all(), fifths.to_string()
 
 
-def test_the_joint_model_beats_both_simpler_forecasts(result):
+def test_the_joint_model_beats_both_simpler_forecasts(joint, training):
+    # The marker gains about 0.015, which takes this many subjects to reach five standard errors.
+    held_out = cohorts.simulate(cohorts.Truth(), 9000, seed=2)
+    no_marker = jr.JointModel(recurrent="Surv(start, stop, event) ~ trt")
+    forecasts = {
+        "joint": joint,
+        "no marker": no_marker.fit(None, training[1], seed=1, progress=False),
+        "last value": poisson_on_last_value(training, held_out),
+    }
+    result = jr.score(forecasts, *held_out, landmark=LANDMARK, horizon=HORIZON, prob=0.99)
     losses = result.differences.query("reference == 'joint' and quantity == 'squared_error'")
     assert losses.model.tolist() == ["no marker", "last value"]
     assert (losses.lower > 0).all(), losses.to_string()
