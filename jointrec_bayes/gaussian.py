@@ -6,6 +6,8 @@ subjects. A few whole-array operations then replace one LAPACK call for each sub
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from jointrec_bayes.ops import Array, Ops
 
 type Vector = list[Array]
@@ -23,6 +25,18 @@ class Gaussian:
     def at(self, scores: Vector) -> Vector:
         """Map standard normal scores to this distribution."""
         return [m + d for m, d in zip(self.mean, solve_upper(self.root, scores), strict=True)]
+
+    def where(self, condition: np.ndarray, other: "Gaussian") -> "Gaussian":
+        """Keep this for the subjects who meet a condition, and take `other` for the rest."""
+
+        def choose(ours: Vector, theirs: Vector) -> Vector:
+            return [np.where(condition, a, b) for a, b in zip(ours, theirs, strict=True)]
+
+        return Gaussian(
+            choose(self.mean, other.mean),
+            list(map(choose, self.precision, other.precision)),
+            list(map(choose, self.root, other.root)),
+        )
 
     def log_density(self, xp: Ops, point: Vector) -> Array:
         """Give the log density, less the constant of a standard normal."""

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 import jointrec_bayes as jr
 from benchmarks.tables import markdown
 from models.plug_in import LINKS
-from studies import calibration, coverage, references
+from studies import calibration, coverage, markers, references
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -100,9 +100,6 @@ def write_page(replicates: int, kept: Path | None, data: Path) -> None:
         .with_name("page.md")
         .read_text(encoding="utf-8")
         .format(
-            minutes=round(
-                sum(each.runs.cpu_seconds.sum() for each in (*ranked.values(), fixed)) / 60
-            ),
             sbc_subjects=calibration.SUBJECTS,
             limit=calibration.LIMIT,
             knots=calibration.KNOTS,
@@ -112,6 +109,11 @@ def write_page(replicates: int, kept: Path | None, data: Path) -> None:
             coverage_subjects=coverage.SUBJECTS,
             converged=fixed.runs.query("analysis == 'joint model'").converged.sum(),
             coverage=with_errors(summary.loc["joint model"]),
+            marker_cohorts=replicates // 5,
+            marker_subjects=markers.SUBJECTS,
+            value=markers.VALUE,
+            slope=markers.SLOPE,
+            markers=markdown(markers.coverage(replicates // 5, folder=kept)),
             shortcuts=with_errors(links.swaplevel().loc[LINKS]),
             references=markdown(pd.DataFrame(agreement).T.rename_axis("data")),
         )

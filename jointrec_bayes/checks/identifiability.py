@@ -10,7 +10,7 @@ from jointrec_bayes.design.blueprint import ProcessDesign
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.segments import event_moments
-from jointrec_bayes.errors import IdentifiabilityWarning, warn
+from jointrec_bayes.errors import IdentifiabilityWarning, listed, warn
 from jointrec_bayes.posterior.state import Posterior
 
 MAX_CORRELATION = 0.95
@@ -40,6 +40,7 @@ def identifiability(posterior: Posterior, priors: PriorSet) -> Iterator[Finding]
             yield from _correlation(posterior, process)
             yield from _learning(posterior, priors, process)
             yield from _slope_spread(posterior, process)
+            yield from _floors(priors, process)
 
 
 def prior_sensitivity(posterior: Posterior, priors: PriorSet) -> Iterator[Finding]:
@@ -109,6 +110,17 @@ def _learning(posterior: Posterior, priors: PriorSet, process: ProcessDesign) ->
         row = (f"posterior over prior width of {worst}", widths[worst], MAX_WIDTH, advice)
         flag = bool(widths[worst] > MAX_WIDTH)
         yield Finding("learning from data", process.part.name, *row, flag=flag)
+
+
+def _floors(priors: PriorSet, process: ProcessDesign) -> Iterator[Finding]:
+    pairs = zip(process.columns, process.coefficients, strict=True)
+    if floored := [column.label for column, k in pairs if priors.slots[k].is_floored]:
+        advice = (
+            f"The measurements show next to no differences between subjects in {listed(floored)}, "
+            "so the default prior has no scale to go by: drop the link, or state a prior for it."
+        )
+        row = ("the number of links whose feature barely varies", len(floored), 0, advice)
+        yield Finding("feature variation", process.part.name, *row, flag=True)
 
 
 def _slope_spread(posterior: Posterior, process: ProcessDesign) -> Iterator[Finding]:

@@ -1,5 +1,6 @@
 """What was seen beside what the model expects, for each measurement and each stretch of time."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,10 +14,11 @@ from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
 from jointrec_bayes.design.measurements import Measurements, measurements
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
-from jointrec_bayes.gaussian import solve_lower
+from jointrec_bayes.gaussian import Vector, solve_lower
 from jointrec_bayes.likelihood.intensity import Hazard, Linear
 from jointrec_bayes.likelihood.markers import effects_root
 from jointrec_bayes.ops import NUMPY
+from jointrec_bayes.posterior.batching import over_draws
 from jointrec_bayes.spec.factors import Link
 
 _NODES = 10
@@ -71,8 +73,8 @@ def event_ledger(some: Conditioned, k: int, cuts: np.ndarray, links: list[Link])
     """List process `k`'s events, and its time at risk cut at those events and at `cuts`.
 
     A row ends at ``time``, after ``earlier`` events. Its ``mass`` is 1 if it ``is_event``, and
-    else the integral of the intensity. The other columns weight that mass by time (``t``), and by
-    each link's feature, its square, and its product with time.
+    else the integral of the intensity. With `links`, other columns weight it by time (``t``), and
+    by each link's feature, its square, and its product with time.
     """
     blueprint, cohort, latent = some.blueprint, some.cohort, some.latent
     process = blueprint.processes[k]
@@ -86,36 +88,54 @@ def event_ledger(some: Conditioned, k: int, cuts: np.ndarray, links: list[Link])
 
     ledgers = []
     if len(events):
-        ledger = _weighted(some, events, events.stop[None], np.ones((1, len(events))), links)
+        ledger = _weighted(some, k, events, events.stop[None], lambda *_: np.ones((1, 1)), links)
         ledgers.append(ledger.assign(is_event=True, earlier=expand(np.bincount(events.subject))[1]))
     if len(spans):
         at_risk = lay_nodes(blueprint, cohort, process, spans, _NODES, some.theta)
-        frailty = np.broadcast_to(latent.frailty_of(k), latent.weights.shape)
-        masses = Hazard.of(NUMPY, at_risk, latent.theta, len(cohort)).masses(latent.effects)
-        masses = masses * np.exp(frailty)[..., None, spans.subject]
+        hazard = Hazard.of(NUMPY, at_risk, latent.theta, len(cohort))
+
+        def masses(effects: Vector, frailty: np.ndarray) -> np.ndarray:
+            return hazard.masses(effects) * np.exp(frailty)[..., spans.subject][..., None, :]
+
         times = spans.nodes(_NODES, process.grading(some.theta))[0]
         last = latest(events.subject, events.stop, spans.subject, spans.start, inclusive=True)
         earlier = np.where(last < 0, 0, last + 1 - np.searchsorted(events.subject, spans.subject))
-        ledger = _weighted(some, spans, times, masses, links)
+        ledger = _weighted(some, k, spans, times, masses, links)
         ledgers.append(ledger.assign(is_event=False, earlier=earlier))
     return pd.concat(ledgers) if ledgers else pd.DataFrame()
 
 
 def _weighted(
-    some: Conditioned, spans: Segments, times: np.ndarray, masses: np.ndarray, links: list[Link]
+    some: Conditioned,
+    k: int,
+    spans: Segments,
+    times: np.ndarray,
+    masses_at: Callable[[Vector, np.ndarray], np.ndarray],
+    links: list[Link],
 ) -> pd.DataFrame:
-    def total(values: np.ndarray) -> np.ndarray:
-        return some.average(values.sum(axis=-2), spans.subject)
+    latent, grid = some.latent, Grid(some.blueprint, some.cohort, spans, times)
+    features = [Linear.of(grid.predictor(grid.feature(j)), latent.theta, times) for j in links]
 
-    columns = {"mass": total(masses), "t": total(masses * times)}
-    grid = Grid(some.blueprint, some.cohort, spans, times)
-    for link in links:
-        linear = Linear.of(grid.predictor(grid.feature(link)), some.latent.theta, times)
-        feature = linear.at(some.latent.effects)
-        first = masses * feature
-        columns[link.label] = total(first)
-        columns[f"{link.label}^2"] = total(first * feature)
-        columns[f"{link.label} t"] = total(first * times)
+    def totals(
+        weights: np.ndarray, frailty: np.ndarray, *effects: np.ndarray
+    ) -> dict[str, np.ndarray]:
+        masses = masses_at(list(effects), frailty)
+        columns = {"mass": masses}
+        for link, linear in zip(links, features, strict=True):
+            first = masses * (feature := linear.at(list(effects)))
+            columns |= {"t": masses * times, link.label: first}
+            columns |= {f"{link.label}^2": first * feature, f"{link.label} t": first * times}
+        own = weights[..., spans.subject]
+        return {
+            name: np.where(own > 0, each.sum(axis=-2) * own, 0)[:, 0]
+            for name, each in columns.items()
+        }
+
+    points = np.broadcast_arrays(latent.weights, latent.frailty_of(k), *latent.effects)
+    columns = {
+        name: each.sum(axis=0)
+        for name, each in over_draws(totals, list(points), times.size).items()
+    }
     return pd.DataFrame({"subject": some.positions[spans.subject], "time": spans.stop, **columns})
 
 

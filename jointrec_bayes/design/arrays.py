@@ -7,7 +7,8 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint, ProcessDesign
 from jointrec_bayes.design.layout import Layout
-from jointrec_bayes.design.measurements import MarkerSums, Remainder, marker_arrays, measurements
+from jointrec_bayes.design.marker_sums import MarkerSums, Remainder, Rivals, marker_arrays
+from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.design.quadrature import NormalRule, Resolution, normal_rule, turned_rule
 from jointrec_bayes.design.segments import Segments, event_moments, exposure
@@ -53,6 +54,7 @@ class CohortArrays:
     processes: tuple[ProcessArrays, ...]
     frailty_rule: NormalRule
     late_entry: LateEntry | None
+    rivals: Rivals | None
 
     @property
     def size(self) -> int:
@@ -71,9 +73,10 @@ def cohort_arrays(
 ) -> CohortArrays:
     """Lay a cohort out for parameters near `typical`.
 
-    If `pooled`, terms that involve no latent effect keep only their total over subjects.
+    If `pooled`, terms that involve no latent effect keep only their total over subjects, and
+    no `rivals` are kept.
     """
-    markers, remainders = marker_arrays(blueprint, cohort, typical, pooled)
+    markers, remainders, rivals = marker_arrays(blueprint, cohort, typical, pooled)
     processes = []
     for process in blueprint.processes:
         spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
@@ -86,7 +89,7 @@ def cohort_arrays(
     late_entry = _late_entry(blueprint, cohort, resolution, typical) if is_late else None
     frailty_rule = normal_rule(1, resolution.frailty)
     return CohortArrays(
-        blueprint.layout, markers, remainders, tuple(processes), frailty_rule, late_entry
+        blueprint.layout, markers, remainders, tuple(processes), frailty_rule, late_entry, rivals
     )
 
 

@@ -13,13 +13,14 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.blueprint import Blueprint, MarkerDesign, ProcessDesign, Site, Stratum
 from jointrec_bayes.design.columns import Column
+from jointrec_bayes.design.families import StudentT
 from jointrec_bayes.design.layout import ONE
 from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.predictor import Grid
+from jointrec_bayes.design.preliminary import PreliminaryFit, preliminary_fit
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError
 from jointrec_bayes.spec.calculus import evaluate
-from jointrec_bayes.spec.factors import Link
 from jointrec_bayes.spec.prior import Prior
 
 _TREND = "the log baseline's linear rise over half of the knots"
@@ -31,7 +32,8 @@ class Slot:
 
     It applies to the sum of `weights` x parameters. Without a `prior` that sum is
     Normal(0, the parameter at `shrunk_by`). `start` is a first guess, `step` a typical
-    uncertainty, and a positive quantity is sampled on a log scale below about `knee`.
+    uncertainty, and a positive quantity is sampled on a log scale below about `knee`. A link's
+    slot `is_floored` if its feature varies too little to scale the prior by.
     """
 
     weights: dict[int, float]
@@ -42,41 +44,18 @@ class Slot:
     applies_to: str = "itself"
     shrunk_by: int | None = None
     stated: bool = False
-
-
-@dataclass(frozen=True)
-class MarkerScale:
-    """A marker's typical level, and the typical spread of its value, slope and random effects."""
-
-    mean: float
-    sd: float
-    duration: float
-    typical_time: float
-    effects: dict[str, float]
-
-    def of(self, link: Link) -> tuple[float, float]:
-        """Give the typical level and spread of a link's feature."""
-        if link.kind == "shared":
-            return 0.0, self.effects[str(link.effect)]
-        if link.kind == "slope":
-            return 0.0, self.sd / self.duration / link.per
-        if link.kind == "area":
-            length = min(link.window or np.inf, self.typical_time)
-            return self.mean * length / link.per, self.sd * length / link.per
-        return (self.mean - link.ref) / link.per, self.sd / link.per
+    is_floored: bool = False
 
 
 def default_slots(blueprint: Blueprint, cohort: Cohort) -> list[Slot]:
     """Give every parameter's slot, scaled to a cohort."""
     layout = blueprint.layout
     slots: dict[int, Slot] = {}
-    scales = {}
-    for marker in blueprint.markers:
-        scales[marker.part.name] = _add_marker(slots, blueprint, cohort, marker)
+    fits = {m.part.name: _add_marker(slots, blueprint, cohort, m) for m in blueprint.markers}
     for _, _, position in layout.correlations:
         slots[position] = Slot({position: 1}, Prior("Uniform", lower=-1, upper=1), 0.0, 0.2)
     for process in blueprint.processes:
-        _add_process(slots, blueprint, cohort, process, scales)
+        _add_process(slots, blueprint, cohort, process, fits)
     for frailty in layout.frailties:
         prior = Prior("HalfNormal", sigma=1 if frailty.kind == "lognormal" else 2)
         slots[frailty.scale] = Slot({frailty.scale: 1}, prior, 0.5, 0.1, knee=0.2)
@@ -115,7 +94,7 @@ def _coefficient(row: np.ndarray, positions: Sequence[int], own: int, sd: float)
 
 def _add_marker(
     slots: dict[int, Slot], blueprint: Blueprint, cohort: Cohort, marker: MarkerDesign
-) -> MarkerScale:
+) -> PreliminaryFit:
     measured = measurements(blueprint, cohort, marker)
     if len(np.unique(measured.y)) < 2:
         raise DataError(
@@ -129,6 +108,10 @@ def _add_marker(
     sd = sd if marker.sigma != ONE else max(sd, 1.0)
     mixing, spreads = _centred(marker.fixed, x, equal)
     fitted = np.linalg.lstsq((x / spreads[:, None]).T, rough - measured.offset)[0] / spreads
+    preliminary, sigma = preliminary_fit(marker, measured), sd / 2
+    if isinstance(marker.family, StudentT):
+        # From a start that outliers have moved, the stand-ins would not tell which they are.
+        fitted, sigma = preliminary.beta, preliminary.sigma
     # Without an intercept, the other columns have to carry the marker's level.
     has_intercept = Column(()) in marker.fixed
     size = sd if has_intercept else float(np.hypot(mean, sd))
@@ -139,7 +122,7 @@ def _add_marker(
             slot = replace(slot, prior=prior, applies_to="the marker at the mean of every term")
         slots[position] = replace(slot, start=float(mixing[j] @ fitted))
     own = {
-        "sigma": (Prior("HalfNormal", sigma=2 * sd), sd / 2, sd / 20, 10 * sd),
+        "sigma": (Prior("HalfNormal", sigma=2 * sd), sigma, sigma / 10, 10 * sd),
         "nu": (Prior("Gamma", alpha=2, beta=0.1), 8.0, 2.0, 300.0),
         "dispersion": (Prior("LogNormal", mu=1, sigma=2), 3.0, 0.5, 1e4),
     }
@@ -152,13 +135,7 @@ def _add_marker(
     for effect, typical in zip(marker.effects, effect_sizes.tolist(), strict=True):
         position, prior = blueprint.layout.sds[effect], Prior("HalfNormal", sigma=2 * typical)
         slots[position] = Slot({position: 1}, prior, typical / 2, typical / 20, knee=typical / 10)
-    duration = float(measured.time.std() or cohort.exit.mean() or 1)
-    labels = [column.label for column in marker.random]
-    sizes, typical_time = (
-        dict(zip(labels, effect_sizes, strict=True)),
-        float(cohort.exit.mean() / 2),
-    )
-    return MarkerScale(float(rough.mean()), sd, duration, typical_time, sizes)
+    return preliminary
 
 
 def _add_sites(slots: dict[int, Slot], sites: tuple[Site, ...], scale: float) -> None:
@@ -173,7 +150,7 @@ def _add_process(
     blueprint: Blueprint,
     cohort: Cohort,
     process: ProcessDesign,
-    scales: dict[str, MarkerScale],
+    fits: dict[str, PreliminaryFit],
 ) -> None:
     spans = exposure(blueprint.spec, cohort, process.part, process.baseline.jumps)
     if not len(spans):
@@ -186,9 +163,11 @@ def _add_process(
     # A latent feature stands in as its typical level plus or minus its spread, with no trend.
     signs = np.array([1, -1, -1, 1])[:, None] * np.array([1, -1])[:, None, None]
     values = np.stack([values, values], axis=1)
+    links = {column.link for column in columns if column.link}
+    scales = {link: fits[link.marker].scale_of(grid.feature(link), weights) for link in links}
     for row, column in zip(values, columns, strict=True):
         if column.link:
-            level, spread = scales[column.link.marker].of(column.link)
+            level, spread, _ = scales[column.link]
             if column.link.bend:
                 # Over the marker's range, a natural spline's columns vary by about a quarter.
                 at_level = frame.bases[column.link.bend.label](np.array([level]))
@@ -198,9 +177,9 @@ def _add_process(
         columns, values.reshape(len(columns), -1), np.tile(weights.ravel(), 2)
     )
     for j, position in enumerate(process.coefficients, start=1):
-        slots[position] = _coefficient(
-            mixing[j, 1:], process.coefficients, position, 2 / spreads[j]
-        )
+        slot = _coefficient(mixing[j, 1:], process.coefficients, position, 2 / spreads[j])
+        link = columns[j].link
+        slots[position] = replace(slot, is_floored=bool(link and scales[link].is_floored))
 
     offset = sum(evaluate(each, frame.lookup).value for each in process.part.parsed.offsets)
     events = max(cohort.count(process.part.name).sum(), 0.5)

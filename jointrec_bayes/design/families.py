@@ -128,6 +128,9 @@ class StudentT(Normal):
     def draw(self, rng: np.random.Generator, eta: np.ndarray, scales: Scales) -> np.ndarray:
         return eta + scales[0] * rng.standard_t(scales[1], eta.shape)
 
+    def rough(self, y: np.ndarray, subject: np.ndarray) -> np.ndarray:
+        return winsorised(y)
+
 
 class Bernoulli(Family):
     """y is 1 with chance 1 / (1 + e^-eta)."""
@@ -214,6 +217,12 @@ FAMILIES: dict[str, Family] = {
     "poisson": Poisson(),
     "negative_binomial": NegativeBinomial(),
 }
+
+
+def winsorised(y: np.ndarray) -> np.ndarray:
+    """Pull outliers in to the width of the central 80 % of the values beyond either end of it."""
+    low, high = np.quantile(y, [0.1, 0.9]) if len(y) else (0, 0)
+    return np.clip(y, 2 * low - high, 2 * high - low) if high > low else y
 
 
 def _either_tail(xp: Ops, x: Array, log_tail: Array) -> Array:

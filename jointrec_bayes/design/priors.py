@@ -62,7 +62,12 @@ def set_priors(blueprint: Blueprint, cohort: Cohort) -> PriorSet:
     start = np.linalg.solve(_matrix(defaults, len(layout)), [slot.start for slot in defaults])
     stated = layout.locate(blueprint.spec.priors)
     for position, prior in stated.items():
-        own = {"weights": {position: 1}, "applies_to": "itself", "shrunk_by": None}
+        own = {
+            "weights": {position: 1},
+            "applies_to": "itself",
+            "shrunk_by": None,
+            "is_floored": False,
+        }
         slots[position] = replace(slots[position], prior=prior, stated=True, **own)  # type: ignore[arg-type]
     for stratum in (stratum for process in blueprint.processes for stratum in process.strata):
         _make_room(slots, defaults, stratum.log_rate)

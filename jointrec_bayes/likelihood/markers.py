@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jointrec_bayes.design.arrays import CohortArrays
 from jointrec_bayes.design.families import FAMILIES, LOG_ROOT_2PI, Normal
 from jointrec_bayes.design.layout import Layout
-from jointrec_bayes.design.measurements import Remainder
+from jointrec_bayes.design.marker_sums import Remainder
 from jointrec_bayes.gaussian import (
     Gaussian,
     Triangle,

@@ -11,7 +11,7 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import expand
 from jointrec_bayes.design.arrays import CohortArrays, Exposure, ProcessArrays
-from jointrec_bayes.design.measurements import Remainder
+from jointrec_bayes.design.marker_sums import Remainder
 from jointrec_bayes.design.predictor import Block, Predictor
 from jointrec_bayes.likelihood.target import Paged, map_arrays
 from jointrec_bayes.tape.recording import aligned

@@ -6,7 +6,7 @@ left by weights. Its normalising constant is the subject's likelihood. Nothing i
 the other subjects, so a result is the same alone and in a batch.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.arrays import CohortArrays, cohort_arrays
 from jointrec_bayes.design.quadrature import Resolution, normal_rule
+from jointrec_bayes.design.stand_ins import RIVALS
 from jointrec_bayes.gaussian import Gaussian, Vector, dot, log_determinant, solve_lower
 from jointrec_bayes.likelihood.events import Events
 from jointrec_bayes.likelihood.intensity import extend
@@ -39,6 +40,8 @@ EFFORTS = (
     Effort(Resolution(time=56, frailty=51, effects=15), steps=12, points=4),
     Effort(Resolution(time=96, frailty=101, effects=23), steps=30, points=8),
 )
+FOR_SEVERAL_MODES = 3
+"""The least of the `EFFORTS` whose points cover a subject's rival modes."""
 _MIXTURE_POINTS = 1024
 
 
@@ -69,7 +72,7 @@ class Conditioner:
     def seeks_other_modes(self) -> bool:
         """Whether to look beyond one mode: Student-t measurements that disagree give several."""
         is_heavy = any(each.family == "student_t" for each in self.arrays.remainders)
-        return is_heavy and self.effort.points > 2
+        return is_heavy and EFFORTS.index(self.effort) >= FOR_SEVERAL_MODES
 
     @property
     def likelihood_points(self) -> int:
@@ -86,11 +89,12 @@ class Conditioner:
         events, by_marker, log_likelihood, proposal = self._adapt(theta)
         if self.arrays.needs_effects and self.seeks_other_modes:
             count, total = _MIXTURE_POINTS * self.effort.points, np.full((), -np.inf)
-            points, wide = latent_scores(len(proposal.mean), 0, count, 1), _second_half(count)
+            points, shares = latent_scores(len(proposal.mean), 0, count, 1), _shares(count)
+            modes = self._modes(events, proposal)
             known = points.log_ratio.sum(axis=0) - np.log(count)
             for some in blocks(count, self.width * len(theta)):
                 scores = list(points.values[:, some])
-                effects, log_mixture = self._mixed(events.theta, proposal, scores, wide[some])
+                effects, log_mixture = self._mixed(events.theta, modes, scores, shares[some])
                 terms = events.log_likelihood(effects) + by_marker.log_density(NUMPY, effects)
                 total = np.logaddexp(total, _log_sum(terms - log_mixture + known[some]))
         elif self.arrays.needs_effects:
@@ -117,7 +121,8 @@ class Conditioner:
         shape = (scores.values.shape[1], len(theta), self.arrays.size)
         own = list(scores.values[:count])
         if self.arrays.needs_effects and self.seeks_other_modes:
-            effects, log_proposal = self._mixed(events.theta, proposal, own, _second_half(shape[0]))
+            modes = self._modes(events, proposal)
+            effects, log_proposal = self._mixed(events.theta, modes, own, _shares(shape[0]))
         else:
             effects = proposal.at(own)
             log_proposal = log_determinant(NUMPY, proposal.root) - 0.5 * dot(own, own)
@@ -142,16 +147,30 @@ class Conditioner:
         weights = np.fmax(np.exp(log_weights), 0)
         return Latent(self.arrays.layout, events.theta, effects, frailties, weights)
 
+    def _modes(self, events: Events, highest: Gaussian) -> list[Gaussian]:
+        """Give a proposal at the highest mode and at each rival. Without a rival it is repeated."""
+        if (rivals := self.arrays.rivals) is None:
+            return [highest] * (1 + RIVALS)
+        modes = [highest]
+        for sums in rivals.sums:
+            before, _ = given_measurements(NUMPY, replace(self.arrays, markers=sums), events.theta)
+            modes.append(events.update(before, before.mean).where(rivals.subjects, highest))
+        return modes
+
     def _mixed(
-        self, theta: np.ndarray, proposal: Gaussian, scores: Vector, wide: np.ndarray
+        self, theta: np.ndarray, modes: list[Gaussian], scores: Vector, shares: np.ndarray
     ) -> tuple[Vector, np.ndarray]:
-        """Place the `wide` points by the prior, and give the even mixture's log density."""
+        """Place points by each mode and by the prior, and give the even mixture's log density."""
         root = effects_root(NUMPY, self.arrays.layout, theta)
-        pairs = zip(effects_from_prior(root, scores), proposal.at(scores), strict=True)
-        effects = [np.where(wide, far, near) for far, near in pairs]
+        effects = effects_from_prior(root, scores)
+        for k, mode in enumerate(modes):
+            pairs = zip(mode.at(scores), effects, strict=True)
+            effects = [np.where(shares == k, near, other) for near, other in pairs]
         standard = solve_lower(root, effects)
-        log_prior = -log_determinant(NUMPY, root) - 0.5 * dot(standard, standard)
-        return effects, np.logaddexp(log_prior, proposal.log_density(NUMPY, effects)) - np.log(2)
+        log_density = -log_determinant(NUMPY, root) - 0.5 * dot(standard, standard)
+        for mode in modes:
+            log_density = np.logaddexp(log_density, mode.log_density(NUMPY, effects))
+        return effects, log_density - np.log(len(modes) + 1)
 
     def _adapt(self, theta: np.ndarray) -> tuple[Events, Gaussian, np.ndarray, Gaussian]:
         extended = extend(NUMPY, self.arrays.layout, theta)
@@ -174,9 +193,10 @@ class Conditioner:
         return events, by_marker, log_likelihood, Gaussian(best, proposal.precision, proposal.root)
 
 
-def _second_half(points: int) -> np.ndarray:
-    """Mark half of a set of scores, so that both halves stay balanced and mirrored."""
-    return (4 * np.arange(points) // points % 2 == 1)[:, None, None]
+def _shares(points: int) -> np.ndarray:
+    """Deal a set of scores to the modes and the prior, each share balanced and mirrored."""
+    count = RIVALS + 2
+    return (2 * count * np.arange(points) // points % count)[:, None, None]
 
 
 def _log_ratio(before: Gaussian, proposal: Gaussian, effects: Vector, scores: Vector) -> np.ndarray:

@@ -6,7 +6,7 @@ from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.design.quadrature import MOST_GRID_DIMENSIONS
 from jointrec_bayes.errors import ConvergenceWarning, counted, listed, warn
 from jointrec_bayes.posterior.batching import in_batches, over_draws
-from jointrec_bayes.posterior.conditioning import EFFORTS, Conditioner
+from jointrec_bayes.posterior.conditioning import EFFORTS, FOR_SEVERAL_MODES, Conditioner
 from jointrec_bayes.posterior.state import Posterior
 
 _PROBES = 4
@@ -48,7 +48,7 @@ def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray,
     values = np.empty((len(theta), len(cohort)))
 
     def evaluate(level: int, subjects: np.ndarray) -> np.ndarray:
-        return _evaluate(posterior, cohort.select(subjects), level, theta)
+        return _evaluate(Conditioner.of(posterior, cohort.select(subjects), EFFORTS[level]), theta)
 
     for subjects, found in in_batches(evaluate, levels, _SUBJECTS_AT_ONCE, "log likelihood"):
         values[:, subjects] = found
@@ -58,11 +58,14 @@ def log_likelihood(posterior: Posterior, theta: np.ndarray) -> tuple[np.ndarray,
 def _grade(posterior: Posterior, cohort: Cohort, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
     theta, doubtful = posterior.thinned(_PROBES), np.arange(len(cohort))
     levels, errors = np.zeros(len(cohort), dtype=int), np.zeros(len(cohort))
-    last = _evaluate(posterior, cohort, 0, theta)
+    least = Conditioner.of(posterior, cohort, EFFORTS[0])
+    last, rivals = _evaluate(least, theta), least.arrays.rivals
     for level in range(1, len(EFFORTS)):
-        finer = _evaluate(posterior, cohort.select(doubtful), level, theta)
+        finer = _evaluate(Conditioner.of(posterior, cohort.select(doubtful), EFFORTS[level]), theta)
         errors[doubtful] = np.nan_to_num(np.abs(finer - last), nan=np.inf).max(axis=0)
         differs = errors[doubtful] > tolerance
+        if rivals and level <= FOR_SEVERAL_MODES:  # Lesser efforts agree in missing them.
+            differs |= rivals.subjects[doubtful]
         # With one draw, the finer of two efforts costs next to nothing.
         levels[doubtful] = level - (~differs & (len(theta) > 1))
         doubtful, last = doubtful[differs], finer[:, differs]
@@ -71,7 +74,6 @@ def _grade(posterior: Posterior, cohort: Cohort, tolerance: float) -> tuple[np.n
     return levels, errors
 
 
-def _evaluate(posterior: Posterior, cohort: Cohort, level: int, theta: np.ndarray) -> np.ndarray:
-    conditioner = Conditioner.of(posterior, cohort, EFFORTS[level])
+def _evaluate(conditioner: Conditioner, theta: np.ndarray) -> np.ndarray:
     cost = conditioner.width * conditioner.likelihood_points
     return over_draws(lambda some: {0: conditioner.log_likelihood(some)}, [theta], cost)[0]

@@ -15,6 +15,7 @@ from jointrec_bayes.design.arrays import cohort_arrays
 from jointrec_bayes.design.blueprint import Blueprint
 from jointrec_bayes.design.priors import PriorSet
 from jointrec_bayes.design.quadrature import Resolution
+from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import require_choice, require_count
 from jointrec_bayes.likelihood.coordinates import first_coordinates
 from jointrec_bayes.likelihood.target import Target, prior_families
@@ -94,6 +95,16 @@ def _has_spline(blueprint: Blueprint) -> bool:
     return any(process.baseline.kind == "spline" for process in blueprint.processes)
 
 
+def _fewest_nodes(blueprint: Blueprint, cohort: Cohort) -> Resolution:
+    """Too few nodes for the knots in a segment pass the pilot's probes, and then fail the run's."""
+    crossed = [0.0]
+    for process in blueprint.processes:
+        if process.baseline.kind == "spline":
+            spans = exposure(blueprint.spec, cohort, process.part, [])
+            crossed.append(len(spans.cut_clock(process.baseline.knots)) / len(spans) - 1)
+    return replace(_FEWEST, time=min(8, _FEWEST.time + int(np.ceil(2 * max(crossed)))))
+
+
 def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prepared:
     """Tune the coordinates and choose the nodes, at the two-stage estimate."""
     layout = blueprint.layout
@@ -109,10 +120,8 @@ def prepare(blueprint: Blueprint, cohort: Cohort | None, target: Target) -> Prep
             target = two_stage_start(replace(target, arrays=lay_out(_PILOT)), [])
     target = tuned(target)
     plausible = np.random.default_rng(0).normal(size=(PROBES, len(layout)))
-    # Fewer nodes than a spline has coefficients pass the pilot's probes, and then fail the run's.
-    fewest = replace(_FEWEST, time=8) if _has_spline(blueprint) else _FEWEST
     gauge = ErrorGauge(target, lay_out, plausible, _has_spline(blueprint))
-    resolution = gauge.coarsest(fewest, _TOLERANCE)
+    resolution = gauge.coarsest(_fewest_nodes(blueprint, cohort), _TOLERANCE)
     return Prepared(target, _PILOT, lay_out).on(resolution)
 
 

@@ -6,6 +6,7 @@ stride. The operand starts at `regions[region] + offset + page * step`. All dist
 """
 
 import ctypes
+import threading
 from collections.abc import Callable
 from functools import cache
 from itertools import count, islice
@@ -17,6 +18,7 @@ from jointrec_bayes.tape.operations import OPERATIONS, Lanes
 
 WORD, DOUBLE, POINTER = ir.IntType(64), ir.DoubleType(), ir.PointerType()
 _ENGINES: list[Any] = []  # They own the code.
+_MAKING = threading.Lock()
 
 
 class Kernel(NamedTuple):
@@ -98,9 +100,14 @@ def repeat(
     return merged[0], merged[1:]
 
 
-@cache
 def kernel_address(kernel: Kernel) -> int:
     """Give the code (instruction, regions, page) -> the next instruction."""
+    with _MAKING:  # Threads that record alike would all make the same kernels.
+        return _made(kernel)
+
+
+@cache
+def _made(kernel: Kernel) -> int:
     return machine_code(lambda *arguments: _Nest(kernel, *arguments).end, 3)
 
 
