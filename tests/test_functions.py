@@ -157,6 +157,12 @@ def test_what_cannot_be_done_comes_with_advice(term, advice):
         joint("1", f"y ~ {term}")
 
 
+def test_a_wave_that_is_zero_at_every_visit_is_not_fitted_to_its_rounding():
+    visits = VISITS.assign(time=VISITS.groupby("id").cumcount() / 2)
+    with pytest.raises(jr.DataError, match=r"sin\(2 \* pi \* time\) is constant"):
+        joint("1", "y ~ sin(2 * pi * time)").fit(visits, EVENTS)
+
+
 def test_pi_is_a_column_outside_a_wave():
     events = EVENTS.rename(columns={"age": "pi"})
     assert likelihood(joint("I(pi * 2)", None), None, events) == pytest.approx(

@@ -158,11 +158,14 @@ def test_a_fit_finds_the_link_behind_a_large_effect_of_the_reading():
     }
     meal = joint("value(y)", "y ~ reading(fed) + (1 | id)")
     subjects = pd.DataFrame({"fed": np.zeros(200)})
-    visits, events = meal.simulate(truth, subjects, visit_times=[0, 0.5, 1, 1.5], follow_up=2, seed=1)
+    visits, events = meal.simulate(
+        truth, subjects, visit_times=[0, 0.5, 1, 1.5], follow_up=2, seed=1
+    )
     fed = np.random.default_rng(1).integers(2, size=len(visits))
     visits = visits.assign(fed=fed, y=visits.y + 4 * fed)
     fit = meal.fit(visits, events.drop(columns="fed"), seed=1, progress=False)
     found = fit.parameters()
     assert found["y"]["fed"] == pytest.approx(4, abs=0.15)
     assert found["recurrent"]["value(y)"] == pytest.approx(0.8, abs=0.2)
-    assert fit.residuals().residual.groupby(fed).mean().abs().max() < 0.2
+    residuals = fit.residuals().query("kind == 'marker'").residual
+    assert residuals.groupby(fed).mean().abs().max() < 0.2

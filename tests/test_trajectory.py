@@ -138,7 +138,9 @@ def test_natural_splines_are_the_natural_interpolant_of_their_knots(term, knots)
 def test_covariates_are_carried_forward_with_no_slope_of_their_own():
     times = np.array([0.5, 1.0, 1.9, 2.1, 2.7, 5.0])
     drug, dose = np.array([0, 1, 1, 1, 3, 2]), np.array([1, 1, 1, 5, 5, 5])
-    found = curve("carried(drug) + dose + time:drug", {"drug": 2, "dose": 10, "time:drug": -1}, times)
+    found = curve(
+        "carried(drug) + dose + time:drug", {"drug": 2, "dose": 10, "time:drug": -1}, times
+    )
     assert_allclose(found, [2 * drug + 10 * dose - times * drug, -drug], atol=1e-12)
 
 

@@ -38,8 +38,8 @@ FUNCTIONS = {
     "log1p": Function(np.log1p, lambda x: 1 / (1 + x), np.expm1),
     "exp": Function(np.exp, np.exp, np.log),
     "sqrt": Function(np.sqrt, lambda x: 0.5 / np.sqrt(x), lambda y: np.maximum(y, 0) ** 2),
-    "sin": Function(np.sin, np.cos),
-    "cos": Function(np.cos, lambda x: -np.sin(x)),
+    "sin": Function(lambda x: _wave(np.sin, x), np.cos),
+    "cos": Function(lambda x: _wave(np.cos, x), lambda x: -np.sin(x)),
 }
 CONDITIONS: dict[str, Callable[..., Any]] = {
     "==": operator.eq,
@@ -142,6 +142,12 @@ def _arithmetic(symbol: str, left: Dual, right: Dual) -> Dual:
     power = left.value**right.value
     through_base = _scaled(left.slope, right.value * left.value ** (right.value - 1))
     return Dual(power, _sum(through_base, _scaled(right.slope, power * np.log(left.value))))
+
+
+def _wave(function: Callable[[Any], Any], x: Any) -> Any:
+    """Make sin(2 * pi * time) 0 at yearly visits, or its rounding error would be fitted."""
+    value = function(x)
+    return np.where(np.abs(value) < 8 * np.spacing(np.abs(x)), 0.0, value)
 
 
 def _extreme(sign: float, first: Dual, second: Dual) -> Dual:
