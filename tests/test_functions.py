@@ -9,6 +9,8 @@ from scipy import integrate, stats
 from small_study import joint, likelihood, stated_fit, study, terms_of
 
 import jointrec_bayes as jr
+from jointrec_bayes.spec.calculus import solve
+from jointrec_bayes.spec.syntax import parse
 
 VISITS, EVENTS = study()
 AGES = EVENTS.groupby("id").age.first()
@@ -201,3 +203,10 @@ def test_groups_that_are_not_nested_are_refused():
         joint(marker="y ~ (1 | ward/id)").prior_table(moved, EVENTS)
     with pytest.raises(jr.FormulaError, match="a bracket of its own"):
         joint(marker="y ~ (1 + time | site/id)")
+
+
+@pytest.mark.parametrize(
+    ("left", "raw"), [("I(y^3)", [-2, 2]), ("I(y^0.25)", [0, 4096]), ("I(y^2)", [0, 8**0.5])]
+)
+def test_a_power_is_undone_to_the_nearest_possible_value(left, raw):
+    np.testing.assert_allclose(solve(parse(left), np.array([-8.0, 8.0])), raw)
