@@ -92,7 +92,8 @@ class Fit:
             Keys ``part`` and ``term``. The quantity ``rate_ratio`` is for the link's ``per``, or
             one unit of a covariate; ``rate_ratio_per_sd`` is for one SD of the latent feature over
             the cohort's person-time. ``increment``, ``unit``, ``held_fixed`` and ``note`` say what
-            is compared. Report the median: the mean of an exponential can be infinite.
+            is compared, in enough words to repeat it with `contrast`. Report the median: the mean
+            of an exponential can be infinite.
         """
         return ratios.rate_ratios(self._posterior, prob, draws)
 
@@ -113,7 +114,8 @@ class Fit:
         ----------
         changes : dict
             Such as ``{"value(y)": 10, "arm": ("A", "B")}``. A number is an increase, in the
-            marker's units whatever ``per`` is. A pair is (from, to).
+            marker's units whatever ``per`` is. A pair is (from, to). A term such as ``log(age)``
+            may be named whole, if no other term reads its column.
         at : dict, optional
             The values of whatever the changed terms interact with.
         part : str, optional
@@ -154,7 +156,8 @@ class Fit:
     ) -> Estimates:
         r"""Give each subject's latent ``value`` :math:`m_i(t)` and ``slope`` :math:`m_i'(t)`.
 
-        Both are conditional on the subject's measurements and events.
+        Both are conditional on the subject's measurements and events. Where m is not in the data's
+        units, ``response`` is the left-hand side's inverse at m, or the family's mean.
 
         Parameters
         ----------
@@ -306,6 +309,9 @@ class Fit:
         :math:`E \int S \lambda`, per subject who starts, and ``survival`` is :math:`E[S]`.
         Everyone starts at the earliest entry, or at 0 if entry is truncated, and stays at risk.
 
+        A transformed marker's ``response`` is the left-hand side's inverse at ``value``, and that
+        of a family with mean :math:`\mu` is :math:`E[S \mu] / E[S]`.
+
         Parameters
         ----------
         times : float or sequence of float
@@ -338,6 +344,7 @@ class Fit:
         times : float or sequence of float
         scale : {"ratio", "difference"}
             Report a ratio's median. The ratio of counts at the start is 0 / 0, which is NaN.
+            A marker with a ``response`` has a ratio of that alone. A mean logarithm never has one.
         by : str, list of str or pandas.Series, optional
             As in `population`.
         """

@@ -80,6 +80,26 @@ def test_methods_states_what_was_done(plain_tables, plain_fit, tmp_path):
     assert jr.load(tmp_path / "fit.nc").methods() == text
 
 
+def test_methods_names_the_centre_that_each_table_reports(plain_fit):
+    text, draws = plain_fit.methods(), plain_fit.idata["posterior"]["recurrent"]
+    assert "Parameters are summarised by their posterior means" in text
+    shown = plain_fit.summary()["mean"]["recurrent", "trt"]
+    assert shown == pytest.approx(float(draws.sel(recurrent_term="trt").mean()))
+    assert "rate ratios and population curves by their posterior medians" in text
+
+
+def test_methods_explains_readings_and_scaled_covariates(plain_tables):
+    visits, events = plain_tables
+    part = jr.Recurrent("Surv(start, stop, event) ~ scale(trt, 0.5, 2)", baseline="constant")
+    model = jr.JointModel("y ~ reading(fed) + (1 | id)", part)
+    visits = visits.assign(fed=visits.index % 2)
+    terms = model.prior_table(visits, events).index
+    values = {part: {t: 0.5 for p, t in terms if p == part} for part in ("y", "recurrent")}
+    text = model.given(visits, events, values).methods()
+    assert "Terms in fed shifted single measurements" in text
+    assert "had centre 0.5 and unit 2." in text
+
+
 def test_methods_follows_the_options(plain_tables):
     model = jr.JointModel(
         jr.Marker(MARKER, unit="mg/L"),

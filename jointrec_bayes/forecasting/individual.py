@@ -63,7 +63,8 @@ def forecast(
     )
     request = _request(posterior, who, ends, Course, pieces, "forecast")
     estimates = report(request, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
-    estimates.attrs["landmark"] = _landmarks(who.cohort)
+    if not draws:
+        estimates.attrs["landmark"] = _landmarks(who.cohort)
     return estimates
 
 
@@ -106,11 +107,18 @@ def count_distribution(
     return table
 
 
+class _Landmarks(dict[Any, float]):
+    """Each id's landmark. pandas would copy a plain dict, entry by entry, at every operation."""
+
+    def __deepcopy__(self, _: object) -> "_Landmarks":
+        return self
+
+
 def _landmarks(history: Cohort) -> float | dict[Any, float]:
     """Give the landmark that all share, or each id's, by which `score` knows the window."""
     if np.all(history.exit == history.exit[0]):
         return float(history.exit[0])
-    return dict(zip(history.ids, history.exit.tolist(), strict=True))
+    return _Landmarks(zip(history.ids, history.exit.tolist(), strict=True))
 
 
 def _request(

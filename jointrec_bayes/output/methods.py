@@ -61,10 +61,14 @@ def _marker(marker: MarkerDesign) -> str:
     part = marker.part
     unit = f" ({part.unit})" if part.unit else ""
     limits = ", and values beyond a detection limit were censored there" * part.is_censored
+    readings = part.parsed.readings
+    shifts = (
+        f" Terms in {_joined(readings)} shifted single measurements, not the latent trajectory."
+    )
     return (
         f"The marker {part.name}{unit} followed the mixed model {part.formula.strip()}, with "
         f"normal random effects and {marker.family.wording}{limits}."
-    )
+    ) + shifts * bool(readings)
 
 
 def _process(blueprint: Blueprint, process: ProcessDesign) -> Iterator[str]:
@@ -97,6 +101,9 @@ def _knots(blueprint: Blueprint) -> Iterator[str]:
         for label, basis in bases.items():
             if isinstance(basis, Spline):
                 yield f"In {part}, {label} had knots at {_numbers(basis.knots)}."
+            elif label.startswith("scale("):
+                centre, unit = basis.centre, basis.scale
+                yield f"In {part}, {label} had centre {centre:.4g} and unit {unit:.4g}."
 
 
 def _priors(result: Result) -> Iterator[str]:
@@ -163,9 +170,13 @@ def _reading(blueprint: Blueprint, is_fitted: bool) -> Iterator[str]:
             "Links read the latent trajectory, not the measurements, and their ratios are "
             f"{_joined(list(dict.fromkeys(scales)))}."
         )
+    if is_fitted:
+        yield (
+            "Parameters are summarised by their posterior means, rate ratios and population curves "
+            "by their posterior medians, and subjects' forecasts by their posterior means, all "
+            "with equal-tailed 95% intervals."
+        )
     if any(process.columns for process in blueprint.processes):
-        if is_fitted:
-            yield "Estimates are posterior medians with equal-tailed 95% intervals."
         yield (
             "Rate ratios compare instantaneous rates at one time, conditional on the other terms "
             "and any frailty, and are associations, not causal effects."

@@ -54,9 +54,9 @@ def data_facts(posterior: Posterior) -> Facts:
     ]
     follow_up = np.sum(cohort.rows.stop - cohort.rows.start)
     person_time = f"person-time {follow_up:,.1f}{f' {spec.time_unit}' if spec.time_unit else ''}"
-    for part in (part for part in spec.recurrent if part.at_risk):
+    for part in (part for part in spec.recurrent if not cohort.rows.at_risk[part.name].all()):
         exposed = np.sum((cohort.rows.stop - cohort.rows.start)[cohort.rows.at_risk[part.name]])
-        person_time += f" ({exposed:,.1f} with {part.at_risk} true)"
+        person_time += f" ({exposed:,.1f} with {part.at_risk or 'at_risk'} true)"
     data = ", ".join([counted(len(cohort), "subject"), *measured, *events, person_time])
     return [("data", data), *(("left out", note) for note in cohort.notes)]
 

@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jointrec_bayes.design.blueprint import ProcessDesign
+from jointrec_bayes.design.blueprint import MarkerDesign, ProcessDesign
 from jointrec_bayes.design.layout import spelling
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError, FormulaError, listed, listing_keywords
@@ -19,6 +19,7 @@ from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_onc
 from jointrec_bayes.posterior.averaging import Weighted
 from jointrec_bayes.posterior.contrasts import links_of
 from jointrec_bayes.posterior.curves import features
+from jointrec_bayes.posterior.response import response_of
 from jointrec_bayes.posterior.subjects import find_subjects
 from jointrec_bayes.posterior.wording import link_unit, per_time
 from jointrec_bayes.spec.factors import Link
@@ -76,7 +77,8 @@ def association(
     """Draw the median of `Fit.contrast` from a reference to each value of a marker's feature.
 
     The range is that of the posterior means of up to 200 subjects during their follow-up, which
-    are marked along the axis. The formula's other terms and the frailty are held fixed.
+    are marked along the axis. The formula's other terms and the frailty are held fixed. Where a
+    marker has a ``response``, the top axis reads its value as that.
 
     Parameters
     ----------
@@ -119,8 +121,20 @@ def association(
         + f", at {where}" * bool(where),
         f"Rate ratio of {name}\nagainst {found.label} = {reference:g}",
     )
+    if found.kind in ("value", "average"):
+        _mark_response(ax, fit._posterior.blueprint.marker(found.marker))
     canvas.caution(ax, doubts(fit))
     return canvas.figure_of(ax)
+
+
+def _mark_response(ax: Axes, marker: MarkerDesign) -> None:
+    """Read an axis of a marker's value in the data's own units too, along the top."""
+    if response := response_of(marker.part):
+        ticks, (low, high) = ax.get_xticks(), ax.get_xlim()
+        ticks, top = ticks[(ticks >= low) & (ticks <= high)], ax.secondary_xaxis("top")
+        top.set_xticks(ticks, [f"{float(f'{each:.3g}'):g}" for each in response(ticks)])
+        kind = f"{marker.family.mean_name} of " if marker.family.mean_name else ""
+        top.set_xlabel(f"{kind}{response.name}", **canvas.LITERAL)
 
 
 def _clock_readings(fit: Fit, process: ProcessDesign) -> np.ndarray:

@@ -14,8 +14,8 @@ from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts
 
-# The sentence of a ratio's note that says where it holds, without which it would be misread.
-_CONDITION = re.compile(r"(?:^|\. )((?:At|With) .*?|An interaction)[.:](?: |$)")
+# The sentences of a ratio's note that say where it holds, without which it would be misread.
+_CONDITION = re.compile(r"(?:^|(?<=\. ))(An interaction|At .*?(?=\.(?: With |$))|With .*(?=\.$))")
 
 
 @listing_keywords

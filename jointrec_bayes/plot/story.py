@@ -18,6 +18,7 @@ from jointrec_bayes.fit import Fit
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label, warning_once, with_unit
 from jointrec_bayes.posterior.estimates import read_times
+from jointrec_bayes.posterior.response import response_of
 from jointrec_bayes.posterior.subjects import at_landmark, find_subjects
 from jointrec_bayes.posterior.wording import per_time
 from jointrec_bayes.spec.specification import Specification
@@ -43,7 +44,7 @@ def patient(
     """Draw one subject's measurements, latent value and slope, events, rate and forecast.
 
     The lines are the posterior means of `Fit.trajectory`, `Fit.intensity` and `Fit.forecast`.
-    Beside a Bernoulli or count marker's measurements, the line is its median chance or mean.
+    Where a marker has a ``response``, its median is drawn, and the measurements in the same units.
     A censored measurement is a triangle at its limit, which points to where the value lies.
 
     Parameters
@@ -134,18 +135,16 @@ def _times(own: Cohort, start: float, end: float) -> np.ndarray:
 def _value(
     design: MarkerDesign, own: Cohort, cut: float, table: pd.DataFrame, prob: float, ax: Axes
 ) -> None:
-    marker, rows = design.part, table[table["quantity"] == "value"]
-    what, centre = "value", "mean"
-    if design.family.mean_name:
-        # Quantiles pass through the inverse link; a mean would not.
-        what, centre = design.family.mean_name, "median"
-        rows = rows.assign(
-            **{k: design.family.mean(rows[k].to_numpy()) for k in (centre, "lower", "upper")}
-        )
-    line = canvas.band(ax, rows["time"], rows, centre)
-    entries = {f"Latent {what},\n{100 * prob:g} % band": line}
+    marker, response = design.part, response_of(design.part)
+    rows = table[table["quantity"] == ("response" if response else "value")]
+    line = canvas.band(ax, rows["time"], rows, "median" if response else "mean")
+    entries = {f"Latent {design.family.mean_name or 'value'},\n{100 * prob:g} % band": line}
     times, values = own.visits.time, own.visits.values[marker.name]
-    sides = own.visits.side(marker.name)
+    sides, title = own.visits.side(marker.name), with_unit(marker.name, marker.unit, "\n")
+    if response and response.transform:
+        # The marker's unit is that of the left-hand side, which may also have swapped the limits.
+        sides = sides * response.direction
+        values, title = response(values), response.name
     for side, name, shape, size in (
         (0, "Measured", "ko", 4),
         (1, "Below the limit", "kv", 6),
@@ -158,7 +157,7 @@ def _value(
     if marker.family == "bernoulli":
         ax.set_yticks([0, 1], own.coding.levels.get(marker.name, ["0", "1"]), **canvas.LITERAL)
         ax.set_ylim(-0.08, 1.08)
-    canvas.label(ax, "", with_unit(marker.name, marker.unit, "\n"))
+    canvas.label(ax, "", title)
     canvas.legend(ax, entries)
 
 

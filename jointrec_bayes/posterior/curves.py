@@ -22,6 +22,7 @@ from jointrec_bayes.posterior.estimates import (
     tidy,
 )
 from jointrec_bayes.posterior.latent import Latent
+from jointrec_bayes.posterior.response import response_of
 from jointrec_bayes.posterior.state import Posterior, computable
 from jointrec_bayes.posterior.subjects import Subjects
 from jointrec_bayes.posterior.weighted import weighted_mean
@@ -37,19 +38,31 @@ def trajectory(
     prob: float,
     draws: bool,
 ) -> Estimates:
-    """Summarise each subject's latent value and slope."""
-    names = [marker.name for marker in posterior.blueprint.spec.markers]
+    """Summarise each subject's latent value and slope, and any response."""
+    markers = posterior.blueprint.spec.markers
+    names = [marker.name for marker in markers]
     if not names:
         raise FormulaError("The model has no marker, so it has no trajectory.")
     require_choice("part", part, [*names, None])
-    names = [name for name in names if part in (name, None)]
+    markers = tuple(marker for marker in markers if part in (marker.name, None))
     posterior.warn_past_data(times)
+    owners = {marker.name if len(markers) > 1 else None: marker for marker in markers}
     links = {
-        (name if len(names) > 1 else None, kind): Link(kind, kind, name)
-        for name in names
+        (owner, kind): Link(kind, kind, marker.name)
+        for owner, marker in owners.items()
         for kind in ("value", "slope")
     }
-    return report(features(posterior, who, links, times), times, prob, draws)
+
+    def with_responses(batch: Weighted) -> Weighted:
+        values: dict[Label, np.ndarray] = {}
+        for owner, marker in owners.items():
+            values |= {label: each for label, each in batch.values.items() if label[0] == owner}
+            if response := response_of(marker):
+                values[owner, "response"] = response(values[owner, "value"])
+        return replace(batch, values=values)
+
+    request = replace(features(posterior, who, links, times), derive=with_responses)
+    return report(request, times, prob, draws)
 
 
 def features(

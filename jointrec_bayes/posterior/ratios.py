@@ -2,35 +2,26 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jointrec_bayes.design.blueprint import ProcessDesign
-from jointrec_bayes.design.columns import Piece
-from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.errors import IdentifiabilityWarning, warn
-from jointrec_bayes.posterior.contrasts import (
-    HISTORY,
-    Change,
-    column_inputs,
-    inputs_of,
-    links_of,
-    log_ratio,
-    read_changes,
-)
+from jointrec_bayes.posterior.comparisons import Comparisons
+from jointrec_bayes.posterior.contrasts import Change, links_of, log_ratios, read_changes
 from jointrec_bayes.posterior.estimates import COLUMNS, Estimates, as_dataset, summarise
-from jointrec_bayes.posterior.spread import feature_quartiles, feature_sd, is_supported, person_time
+from jointrec_bayes.posterior.spread import feature_sd, is_supported, person_time
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.posterior.wording import (
+    conditions,
     deterioration,
     held_fixed,
     link_unit,
-    partners_of,
-    piece_unit,
+    step_unit,
 )
-from jointrec_bayes.spec.factors import Basis, Category, Link
 
 _UNSUPPORTED = (
     "No subject's trajectory supports this contrast: the random effects that would make the "
@@ -53,7 +44,7 @@ class Ratio:
 
 
 def rate_ratios(posterior: Posterior, prob: float, draws: bool) -> Estimates:
-    """Give the ratio for each coefficient, and for each link also per SD of its feature."""
+    """Give the ratios that show each term, and for each link also per SD of its feature."""
     ratios = [each for p in posterior.blueprint.processes for each in _process_ratios(posterior, p)]
     return _report(ratios, len(posterior.flat), prob, draws)
 
@@ -69,7 +60,7 @@ def contrast(
     """Give the ratio of two states that differ as stated."""
     process, spec = posterior.processes(part)[0], posterior.blueprint.spec
     stated = read_changes(posterior, process, changes, at)
-    logs = log_ratio(posterior, process, stated)
+    (logs,) = log_ratios(posterior, process, [stated])
     moved = {name: change for name, change in stated.items() if change.before != change.after}
     links = links_of(process)
     units = {name: link_unit(spec, links[name]) if name in links else "" for name in moved}
@@ -98,7 +89,7 @@ def contrast(
         logs,
         "; ".join(each.strip() for each in words),
         "; ".join(filter(None, units.values())),
-        held_fixed(posterior, process, list(moved), stated),
+        held_fixed(posterior, process, list(moved), {n: c.after for n, c in stated.items()}),
         " ".join(filter(None, notes)),
     )
     return _report([ratio], len(logs), prob, draws)
@@ -118,110 +109,31 @@ def _report(ratios: list[Ratio], count: int, prob: float, draws: bool) -> Estima
 
 
 def _process_ratios(posterior: Posterior, process: ProcessDesign) -> Iterator[Ratio]:
-    spec, name = posterior.blueprint.spec, process.part.name
+    spec, name, links = posterior.blueprint.spec, process.part.name, links_of(process)
     grid, weights = person_time(posterior, process)
-    # A curve's coefficients mean nothing one by one, so its variable is shown across its quartiles.
-    curved = [
-        v
-        for c in process.columns
-        for p in c.pieces
-        if _is_curve(p, process)
-        for v in inputs_of(p.factor)
-    ]
-    for column, position in zip(process.columns, process.coefficients, strict=True):
-        needs = column_inputs(column)
-        if {*needs} & {*curved} or needs == [spec.time]:
+    comparisons = Comparisons(posterior, process, grid, weights)
+    rows = comparisons.listed()
+    signed = [list(row.contrasts()) for row in rows]
+    each_log = iter(log_ratios(posterior, process, [c for terms in signed for _, c in terms]))
+    supported = cache(lambda label: is_supported(grid, process, {label: Change(0.0, 1.0)}))
+    sd_of = cache(lambda label: feature_sd(posterior, grid, weights, links[label]))
+    for row, terms in zip(rows, signed, strict=True):
+        logs = np.sum([sign * next(each_log) for sign, _ in terms], axis=0)
+        mover, step = next(iter(row.steps.items()))
+        held = held_fixed(posterior, process, list(row.steps), row.at)
+        notes = [_UNSUPPORTED] * (mover in links and not supported(mover))
+        notes += conditions(comparisons, row)
+        if mover not in links or mover not in comparisons.lone:
+            size = 1.0 if comparisons.levels(mover) else step.after - step.before
+            unit = " x ".join(step_unit(comparisons, *each) for each in row.steps.items())
+            yield Ratio(name, row.term, "rate_ratio", logs, size, unit, held, " ".join(notes))
             continue
-        logs, link, notes = posterior.flat[:, position], column.link, []
-        held = held_fixed(posterior, process, needs, {})
-        if len(column.pieces) > 1:
-            notes.append("An interaction: a ratio of rate ratios.")
-        elif partners := partners_of(process, column):
-            notes.append(f"With {partners}.")
-        if link is None:
-            unit = " x ".join(piece_unit(posterior, piece) for piece in column.pieces)
-            yield Ratio(name, column.label, "rate_ratio", logs, 1.0, unit, held, " ".join(notes))
-            continue
-        if not is_supported(grid, process, {link.label: Change(0.0, 1.0)}):
-            notes.append(_UNSUPPORTED)
-        spread = feature_sd(posterior, grid, weights, link)
-        for quantity, size in (("rate_ratio", np.ones(1)), ("rate_ratio_per_sd", spread)):
-            step = float(np.median(size)) * link.per
-            direction = (
-                [deterioration(spec, link, step, logs * size)] if len(column.pieces) == 1 else []
-            )
-            note = " ".join(filter(None, [*direction, *notes]))
-            yield Ratio(
-                name, column.label, quantity, logs * size, step, link_unit(spec, link), held, note
-            )
-    for variable in dict.fromkeys(curved):
-        yield from _across_quartiles(posterior, process, grid, weights, variable)
-
-
-def _is_curve(piece: Piece, process: ProcessDesign) -> bool:
-    """Tell whether a piece is one of several that together bend one variable's effect."""
-    if isinstance(piece.factor, Category | Link):
-        return isinstance(piece.factor, Link) and piece.factor.bend is not None
-    alone = [c.pieces[0].factor for c in process.columns if len(c.pieces) == 1]
-    siblings = {
-        f for f in alone if not isinstance(f, Category) and inputs_of(f) == inputs_of(piece.factor)
-    }
-    return isinstance(piece.factor, Basis) or len(siblings) > 1
-
-
-def _across_quartiles(
-    posterior: Posterior, process: ProcessDesign, grid: Grid, weights: np.ndarray, variable: str
-) -> Iterator[Ratio]:
-    """Contrast a curved variable's quartiles; if it is time, show its partners at those times."""
-    spec, name = posterior.blueprint.spec, process.part.name
-
-    def quartiles(of: str) -> list[Any]:
-        if of in grid.cohort.coding.levels:
-            return grid.cohort.coding.levels[of][:1] * 3
-        if of in links:
-            return feature_quartiles(posterior, grid, weights, links[of])
-        frame = grid.blueprint.frame(process.part, grid.cohort, grid.segments, grid.times)
-        values = frame.history if of == HISTORY else frame.lookup(of).value
-        found = np.quantile(
-            values + 0 * weights, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"
-        )
-        return [float(f"{each:.3g}") for each in found]
-
-    links = links_of(process)
-    groups = [column_inputs(column) for column in process.columns]
-    others = [
-        other
-        for other in dict.fromkeys(v for g in groups if variable in g for v in g)
-        if other != variable
-    ]
-    bent = {column.link.label for column in process.columns if column.link and column.link.bend}
-    lower, middle, upper = quartiles(variable)
-    cases: list[tuple[str, Any, float | None]]
-    if variable != spec.time:
-        cases = [(variable, (lower, upper), None)]
-    else:
-        steps = {
-            o: (tuple(quartiles(o)[::2]) if o in bent else links[o].per)
-            if o in links
-            else tuple(grid.cohort.coding.levels.get(o, [0, 1])[:2])
-            for o in others
-        }
-        cases = [
-            (other, step, time) for other, step in steps.items() for time in (lower, middle, upper)
-        ]
-    for term, change, time in cases:
-        partners = dict.fromkeys(v for g in groups if term in g for v in g if v != term)
-        at = {other: quartiles(other)[1] for other in partners} | (
-            {} if time is None else {spec.time: time}
-        )
-        stated = read_changes(posterior, process, {term: change}, at)
-        if isinstance(change, tuple):
-            unit = f"{term} from {change[0]} to {change[1]}"
-            size = 1.0 if term in grid.cohort.coding.levels else change[1] - change[0]
-        else:
-            unit, size = link_unit(spec, links[term]), change
-        note = "Across its quartiles." if time is None else f"At {spec.time} = {time:g}."
-        held = held_fixed(posterior, process, [term], stated)
-        yield Ratio(
-            name, term, "rate_ratio", log_ratio(posterior, process, stated), size, unit, held, note
-        )
+        link, sizes = links[mover], {"rate_ratio": np.ones(1)}
+        # An SD over all follow-up would not be that at the one time of a row.
+        if spec.time not in row.at or spec.time in comparisons.lone:
+            sizes["rate_ratio_per_sd"] = sd_of(mover)
+        for quantity, scale in sizes.items():
+            size, scaled = float(np.median(scale)) * link.per, logs * scale
+            direction = deterioration(spec, link, size, scaled) if len(row.steps) == 1 else ""
+            note = " ".join(filter(None, [direction, *notes]))
+            yield Ratio(name, row.term, quantity, scaled, size, link_unit(spec, link), held, note)

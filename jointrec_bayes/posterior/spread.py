@@ -1,17 +1,18 @@
-"""How the links' features vary over the cohort's person-time and over the random effects."""
+"""How covariates and the links' features vary over person-time and the random effects."""
 
 import numpy as np
 
 from jointrec_bayes.design.blueprint import ProcessDesign
+from jointrec_bayes.design.columns import Column, Piece
 from jointrec_bayes.design.predictor import Grid
 from jointrec_bayes.design.segments import exposure, moments
 from jointrec_bayes.gaussian import dot
 from jointrec_bayes.likelihood.intensity import extend
 from jointrec_bayes.likelihood.markers import effects_root
 from jointrec_bayes.ops import NUMPY
-from jointrec_bayes.posterior.contrasts import Change, links_of
+from jointrec_bayes.posterior.contrasts import HISTORY, Change, links_of
 from jointrec_bayes.posterior.state import Posterior, computable
-from jointrec_bayes.spec.factors import Link
+from jointrec_bayes.spec.factors import Factor, Link
 
 _PERSON_TIME_NODES = 400_000
 
@@ -54,8 +55,29 @@ def feature_quartiles(
     fixed = [each for each in grid.feature(link) if each.effect is None]
     mean = sum(theta[each.left] * np.sum(weights * each.values(weights.shape)) for each in fixed)
     spread = 0.6745 * float(np.median(feature_sd(posterior, grid, weights, link))) * link.per
-    digits = 2 - int(np.floor(np.log10(spread or 1)))
-    return [round(float(link.ref + link.per * mean + k * spread), digits) for k in (-1, 0, 1)]
+    return [_rounded(link.ref + link.per * mean + k * spread, spread) for k in (-1, 0, 1)]
+
+
+def covariate_quartiles(
+    grid: Grid, weights: np.ndarray, process: ProcessDesign, of: str | Factor
+) -> list[float]:
+    """Give a variable's or a factor's quartiles over person-time, or if they tie, its extremes."""
+    frame = grid.blueprint.frame(process.part, grid.cohort, grid.segments, grid.times)
+    if isinstance(of, str):
+        values = np.asarray(frame.history if of == HISTORY else frame.lookup(of).value)
+    else:
+        fixed, curve = frame.split(Column((Piece(of.label, of),)))
+        values = np.asarray(fixed * curve.value)
+    shares = weights if values.ndim == 2 else weights.sum(axis=0)
+    found = np.quantile(values, [0.25, 0.5, 0.75], weights=shares, method="inverted_cdf")
+    if found[0] == found[2]:
+        found[[0, 2]] = values.min(), values.max()
+    return [_rounded(each, min(abs(each), 10 * np.ptp(found)) or abs(each)) for each in found]
+
+
+def _rounded(value: float, scale: float) -> float:
+    """Round to the third digit of a scale."""
+    return round(float(value), 2 - int(np.floor(np.log10(scale or 1)))) + 0.0
 
 
 def is_supported(grid: Grid, process: ProcessDesign, changes: dict[str, Change]) -> bool:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jointrec_bayes.data.by_id import values_by_id
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.reading import has_ended, read_cohort
+from jointrec_bayes.data.ties import tie_times
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.specification import Specification
@@ -19,16 +21,23 @@ class Subjects:
     """A cohort to predict for. `fitted` has their positions in the fit, unless they are new.
 
     At a landmark, each subject's last row stops there, and `left_out` counts the others by reason.
+    Subjects who were picked from a cohort keep the ids that they were `among`.
     """
 
     cohort: Cohort
     fitted: np.ndarray | None
     left_out: dict[str, int] = field(default_factory=dict)
+    among: pd.Index | None = None
 
     def select(self, positions: np.ndarray) -> "Subjects":
         """Keep some subjects."""
         fitted = None if self.fitted is None else self.fitted[positions]
-        return Subjects(self.cohort.select(positions), fitted)
+        return Subjects(self.cohort.select(positions), fitted, among=self.all_ids)
+
+    @property
+    def all_ids(self) -> pd.Index:
+        """The ids of the whole cohort, which tell ids from row numbers better than a few do."""
+        return self.cohort.ids if self.among is None else self.among
 
 
 def find_subjects(
@@ -70,8 +79,8 @@ def _named(who: Subjects, ids: Any) -> Subjects:
 
 def at_landmark(spec: Specification, who: Subjects, landmark: Any) -> Subjects:
     """Keep those who are followed and alive at their landmark, and only their history up to it."""
-    cohort = who.cohort
-    times = _read_landmark(cohort, landmark)
+    # A visit at 0.1 + 0.2 is known at the landmark 0.3.
+    cohort, times = tie_times(who.cohort, _read_landmark(who, landmark))
     reasons = {
         "had a terminal event by the landmark": has_ended(spec, cohort) & (cohort.exit <= times),
         "had not entered by the landmark": cohort.entry > times,
@@ -86,19 +95,21 @@ def at_landmark(spec: Specification, who: Subjects, landmark: Any) -> Subjects:
         raise DataError(f"Nobody is left to predict for: there are only {account}.")
     if left_out:
         warn(f"Left out: {account}.", DataWarning)
-    who = who.select(kept)
+    who = replace(who, cohort=cohort).select(kept)
     return Subjects(_history(who.cohort, times[kept]), who.fitted, left_out)
 
 
-def _read_landmark(cohort: Cohort, landmark: Any) -> np.ndarray:
+def _read_landmark(who: Subjects, landmark: Any) -> np.ndarray:
+    cohort = who.cohort
     if landmark is None:
         latest = cohort.exit.copy()
         np.maximum.at(latest, cohort.visits.subject, cohort.visits.time)
         return latest
     if isinstance(landmark, Real) and np.isfinite(float(landmark)):
         return np.full(len(cohort), float(landmark))
-    by_id = pd.Series(landmark) if isinstance(landmark, pd.Series | dict) else None
-    if by_id is None or not by_id.index.is_unique or by_id.dtype.kind not in "iuf":
+    is_by_id = isinstance(landmark, pd.Series | dict)
+    by_id = values_by_id(landmark, who.all_ids, "landmark") if is_by_id else None
+    if by_id is None or by_id.dtype.kind not in "iuf":
         raise DataError("landmark must be a finite number, or a Series of numbers indexed by id.")
     times = by_id.reindex(cohort.ids).to_numpy(float, na_value=np.nan)
     if (unknown := ~np.isfinite(times)).any():

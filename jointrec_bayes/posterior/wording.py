@@ -1,13 +1,15 @@
 """The words that go with a ratio: its units, what is held fixed, and which way is worse."""
 
+from typing import Any
+
 import numpy as np
 
 from jointrec_bayes.design.blueprint import ProcessDesign
-from jointrec_bayes.design.columns import Column, Piece
 from jointrec_bayes.design.families import FAMILIES
-from jointrec_bayes.posterior.contrasts import Change, process_inputs
+from jointrec_bayes.posterior.comparisons import Comparison, Comparisons, shown
+from jointrec_bayes.posterior.contrasts import HISTORY, Change, process_inputs
 from jointrec_bayes.posterior.state import Posterior
-from jointrec_bayes.spec.factors import Category, Factor, Link, PriorEvents
+from jointrec_bayes.spec.factors import Link
 from jointrec_bayes.spec.specification import Specification
 
 
@@ -32,40 +34,43 @@ def link_unit(spec: Specification, link: Link) -> str:
     return f"{unit} {per_time(spec)}" if is_rate else unit
 
 
-def piece_unit(posterior: Posterior, piece: Piece) -> str:
-    """Name what one unit of a column's factor is."""
-    factor = piece.factor
-    if isinstance(factor, Category):
-        reference = factor.reference or posterior.blueprint.learnt.coding.levels[factor.label][0]
-        return f"{factor.label} {piece.which} against {reference}"
-    return "earlier events" if isinstance(factor, PriorEvents) else f"units of {factor.label}"
+def step_unit(comparisons: Comparisons, name: str, step: Change) -> str:
+    """Say what a variable's step in a comparison is, or for a lone number, what it is one of."""
+    before, after = shown(step.before), shown(step.after)
+    if comparisons.levels(name):
+        return f"{name} {after} against {before}"
+    if name not in comparisons.lone:
+        return f"{name} from {before} to {after}"
+    return "earlier events" if name == HISTORY else f"units of {name}"
 
 
-def partners_of(process: ProcessDesign, column: Column) -> str:
-    """Say where the terms that a column interacts with are held."""
-    wider = [other for other in process.columns if {*column.pieces} < {*other.pieces}]
-    factors = (p.factor for other in wider for p in other.pieces if p not in column.pieces)
-    return ", ".join(dict.fromkeys(f"{each.label} at {_origin(each)}" for each in factors))
-
-
-def _origin(factor: Factor) -> str:
-    """Say where a factor's columns are 0."""
-    if isinstance(factor, Category):
-        return "its reference level"
-    return f"{factor.ref:g}" if isinstance(factor, Link) else "0"
+def conditions(comparisons: Comparisons, comparison: Comparison) -> list[str]:
+    """Say where a comparison holds, in enough words to repeat it with `contrast`."""
+    at, time, sentences = dict(comparison.at), comparisons.time, []
+    mover, *others = comparison.steps
+    if others:
+        steps = [(name, comparison.steps[name]) for name in others]
+        ends = ", ".join(f"{name} {shown(c.after)} against {shown(c.before)}" for name, c in steps)
+        sentences.append(f"An interaction: a ratio of rate ratios, at {ends}.")
+    if mover not in comparisons.lone and not comparisons.levels(mover):
+        sentences.append("Across its quartiles, or its range if they tie.")
+    if time in at and time not in comparisons.lone:
+        sentences.append(f"At {time} = {shown(at.pop(time))}.")
+    if at:
+        sentences.append(f"With {', '.join(f'{name} at {shown(v)}' for name, v in at.items())}.")
+    return sentences
 
 
 def held_fixed(
-    posterior: Posterior, process: ProcessDesign, moved: list[str], stated: dict[str, Change]
+    posterior: Posterior, process: ProcessDesign, moved: list[str], at: dict[str, Any]
 ) -> str:
     """List what a ratio conditions on."""
     blueprint = posterior.blueprint
     index = blueprint.processes.index(process)
-    names = dict.fromkeys(
-        [blueprint.spec.time, *process_inputs(process), *filter(None, [process.part.strata])]
-    )
+    inputs = process_inputs(process, (*moved, *at))
+    names = dict.fromkeys([blueprint.spec.time, *inputs, *filter(None, [process.part.strata])])
     names |= dict.fromkeys(site.name for site in process.sites)
-    held = [f"{n} = {stated[n].after}" if n in stated else n for n in names if n not in moved]
+    held = [f"{n} = {shown(at[n])}" if n in at else n for n in names if n not in moved]
     is_frail = any(index in (f.process, *dict(f.loadings)) for f in blueprint.layout.frailties)
     return ", ".join([*held, *["frailty"] * is_frail])
 
