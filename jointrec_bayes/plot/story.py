@@ -136,7 +136,12 @@ def _value(
     design: MarkerDesign, own: Cohort, cut: float, table: pd.DataFrame, prob: float, ax: Axes
 ) -> None:
     marker, response = design.part, response_of(design.part)
-    rows = table[table["quantity"] == ("response" if response else "value")]
+    rows = table[table["quantity"] == "value"]
+    if response:
+        # Quantiles pass through the inverse; a mean would not.
+        rows = rows.assign(
+            **{k: response(rows[k].to_numpy()) for k in ("median", "lower", "upper")}
+        )
     line = canvas.band(ax, rows["time"], rows, "median" if response else "mean")
     entries = {f"Latent {design.family.mean_name or 'value'},\n{100 * prob:g} % band": line}
     times, values = own.visits.time, own.visits.values[marker.name]

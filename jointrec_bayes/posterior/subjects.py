@@ -10,7 +10,6 @@ import pandas as pd
 from jointrec_bayes.data.by_id import values_by_id
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.reading import has_ended, read_cohort
-from jointrec_bayes.data.ties import tie_times
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.specification import Specification
@@ -79,8 +78,8 @@ def _named(who: Subjects, ids: Any) -> Subjects:
 
 def at_landmark(spec: Specification, who: Subjects, landmark: Any) -> Subjects:
     """Keep those who are followed and alive at their landmark, and only their history up to it."""
-    # A visit at 0.1 + 0.2 is known at the landmark 0.3.
-    cohort, times = tie_times(who.cohort, _read_landmark(who, landmark))
+    times = _read_landmark(who, landmark)
+    cohort = _snapped(who.cohort, times)
     reasons = {
         "had a terminal event by the landmark": has_ended(spec, cohort) & (cohort.exit <= times),
         "had not entered by the landmark": cohort.entry > times,
@@ -118,6 +117,19 @@ def _read_landmark(who: Subjects, landmark: Any) -> np.ndarray:
             f"(id {listed(cohort.ids[unknown])}). Index it by id, or choose subjects with ids=."
         )
     return times
+
+
+def _snapped(cohort: Cohort, landmark: np.ndarray) -> Cohort:
+    """Move to the landmark what misses it only by rounding, as 0.1 + 0.2 misses 0.3."""
+
+    def snap(times: np.ndarray, subject: np.ndarray) -> np.ndarray:
+        return np.where(np.isclose(times, landmark[subject], 1e-12, 0), landmark[subject], times)
+
+    rows, visits = cohort.rows, cohort.visits
+    rows = replace(rows, start=snap(rows.start, rows.subject), stop=snap(rows.stop, rows.subject))
+    return replace(
+        cohort, rows=rows, visits=replace(visits, time=snap(visits.time, visits.subject))
+    )
 
 
 def _history(cohort: Cohort, landmark: np.ndarray) -> Cohort:
