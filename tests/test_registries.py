@@ -7,12 +7,13 @@ import pandas as pd
 import pytest
 from cases import case, cohort, recurrent, terminal
 from cohorts import MARKER, RECURRENT
-from densities import assert_density_is_right, target_of
+from densities import assert_density_is_right, likelihood_in_numpy, target_of
 
 import jointrec_bayes as jr
 from jointrec_bayes.design.segments import Segments
 from jointrec_bayes.likelihood import pages
 from jointrec_bayes.sampling import nuts
+from jointrec_bayes.sampling.density import Density
 
 LINE, RATE = "y ~ time + (1 + time | id)", "Surv(start, stop, event) ~"
 MODELS = {
@@ -78,3 +79,37 @@ def test_staggered_nodes_err_ever_less_as_subjects_with_one_follow_up_are_added(
 
     assert mean_error(10_000) < 1e-4
     assert mean_error(10_000) < mean_error(10) / 50
+
+
+@pytest.mark.parametrize("event_aware", [False, True])
+@pytest.mark.parametrize("link", ["value(y)", "ns(value(y), 2)"])
+def test_padding_is_harmless_beside_a_subject_with_very_many_events(event_aware, link):
+    counts, rng = [1000, 5, 3, 0, 8], np.random.default_rng(0)
+    ends = [np.linspace(0, 2, count + 2) for count in counts]
+    events = pd.concat(
+        pd.DataFrame(
+            {
+                "id": k,
+                "start": t[:-1],
+                "stop": t[1:],
+                "event": t[1:] < 2,
+                "dead": (t[1:] == 2) & (k % 2 == 1),
+            }
+        )
+        for k, t in enumerate(ends)
+    )
+    visits = pd.DataFrame(
+        {"id": np.arange(20) // 4, "time": np.arange(20) % 4 / 2, "y": rng.normal(size=20)}
+    )
+    parts = (
+        jr.Recurrent(f"{RATE} {link}", baseline="piecewise", knots=[1.0]),
+        jr.Terminal("Surv(start, stop, dead) ~ 1", baseline="constant"),
+    )
+    target = replace(
+        target_of(jr.JointModel(LINE, *parts), visits, events), event_aware=event_aware
+    )
+    density, count = Density(target), len(target.coordinates.layout)
+    prior = Density(replace(target, arrays=None, latent=0))
+    for position in 3 * rng.normal(size=(40, target.size)):
+        found = density(position)[0] - prior(position[:count])[0]
+        assert found == pytest.approx(likelihood_in_numpy(target, position), rel=1e-8)

@@ -11,17 +11,16 @@ from jointrec_bayes.errors import DataError, FormulaError, counted, listed, requ
 from jointrec_bayes.forecasting.course import Course
 from jointrec_bayes.forecasting.recursion import Recursion
 from jointrec_bayes.forecasting.stepping import (
-    CHANCE_TOLERANCE,
-    COUNT_TOLERANCE,
+    FINE_TOLERANCE,
+    TOLERANCE,
     Stepper,
     counts_with_memory,
     halving,
     needed_pieces,
-    relative_change,
 )
 from jointrec_bayes.forecasting.window import Window
 from jointrec_bayes.posterior.averaging import Evaluator, Request, Weighted, report
-from jointrec_bayes.posterior.estimates import Estimates, read_times, refuse_too_large
+from jointrec_bayes.posterior.estimates import Estimates, Label, read_times, refuse_too_large
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.posterior.subjects import Subjects
 
@@ -55,13 +54,11 @@ def forecast(
     """Summarise each subject's expected count, chance of any event, and survival."""
     posterior.warn_past_data(ends)
 
-    remembers = any(part.has_memory for part in posterior.blueprint.spec.recurrent)
-    pieces = (
-        _pieces(posterior, who, ends, counts_with_memory, COUNT_TOLERANCE)
-        if remembers
-        else np.ones(len(ends), int)
-    )
-    request = _request(posterior, who, ends, Course, pieces, "forecast")
+    request = _request(posterior, who, ends, Course, np.ones(len(ends), int), 0, "forecast")
+    if memories := [p for p in posterior.blueprint.spec.recurrent if p.has_memory]:
+        levels = max(1, *(part.parsed.history_cap for part in memories))
+        pieces = _pieces(posterior, who, ends, counts_with_memory, levels, TOLERANCE)
+        request = _request(posterior, who, ends, Course, pieces, levels, "forecast")
     estimates = report(request, ends[0] if np.all(ends == ends[0]) else ends, prob, draws)
     if not draws:
         estimates.attrs["landmark"] = _landmarks(who.cohort)
@@ -90,8 +87,9 @@ def count_distribution(
             for k, each in enumerate(recursion.at_least(latent, most + 1))
         }
 
-    pieces = _pieces(posterior, who, ends, chances, CHANCE_TOLERANCE)
-    request = _request(posterior, who, ends, chances, pieces, "count distribution")
+    tolerance = TOLERANCE if process.part.on_gap_clock else FINE_TOLERANCE
+    pieces = _pieces(posterior, who, ends, chances, most + 2, tolerance)
+    request = _request(posterior, who, ends, chances, pieces, most + 2, "count distribution")
     means = replace(request, quantities=most + 1).reduced(Weighted.means)
     at_least = np.stack([np.ones(ends.shape), *means.values()], axis=-1)
     table = pd.DataFrame(
@@ -127,31 +125,34 @@ def _request(
     ends: np.ndarray,
     over: Stepper,
     pieces: np.ndarray,
+    levels: int,
     task: str,
 ) -> Request:
+    """Ask for a window's quantities. A recursion keeps `levels` numbers for each of its steps."""
+
     def prepare(subjects: np.ndarray, history: Cohort) -> Evaluator:
         return over(_window(posterior, history, ends[subjects]), pieces[subjects[0]])
 
-    return Request(posterior, who, prepare, ends.shape[1], task, kinds=pieces)
+    width = levels and levels * pieces * _window(posterior, who.cohort, ends).edges.shape[1]
+    return Request(posterior, who, prepare, ends.shape[1], task, kinds=pieces, width=width)
 
 
 def _pieces(
-    posterior: Posterior, who: Subjects, ends: np.ndarray, over: Stepper, tolerance: float
+    posterior: Posterior,
+    who: Subjects,
+    ends: np.ndarray,
+    over: Stepper,
+    levels: int,
+    tolerance: float,
 ) -> np.ndarray:
     """Choose each subject's steps, on a few draws and points."""
 
-    def change(pieces: int, some: np.ndarray) -> np.ndarray:
-        request = _request(
-            posterior,
-            who.select(some),
-            ends[some],
-            halving(over),
-            np.full(len(some), pieces),
-            "choosing steps",
-        )
-        return relative_change(replace(request, is_rough=True).reduced(Weighted.means))
+    def trial(pieces: int, some: np.ndarray) -> dict[Label, np.ndarray]:
+        tried = (who.select(some), ends[some], halving(over), np.full(len(some), pieces))
+        request = _request(posterior, *tried, 2 * levels, "choosing steps")
+        return replace(request, is_rough=True).reduced(Weighted.means)
 
-    return needed_pieces(_window(posterior, who.cohort, ends), change, tolerance)
+    return needed_pieces(_window(posterior, who.cohort, ends), trial, tolerance)
 
 
 def _window(posterior: Posterior, history: Cohort, ends: np.ndarray) -> Window:

@@ -11,9 +11,11 @@ from jointrec_bayes.posterior.averaging import Evaluator
 from jointrec_bayes.posterior.estimates import Label
 from jointrec_bayes.posterior.latent import Latent
 
-# Halving the steps removes three quarters of the error, so the error is 4/3 of the change.
-# Small chances are read as well as large ones, so they may change less than a count.
-COUNT_TOLERANCE, CHANCE_TOLERANCE = 0.0015, 0.0001
+# Halving the steps removes from a third to three quarters of the error, so the error is at most
+# about three times the change.
+TOLERANCE, _WORTH_A_WARNING = 0.0015, 0.01
+# Small chances are read as well as large ones. On the calendar clock finer steps cost little.
+FINE_TOLERANCE = 0.0001
 _MOST_CELLS = 200
 
 type Stepper = Callable[[Window, int], Evaluator]
@@ -48,31 +50,37 @@ def halving(over: Stepper) -> Stepper:
     return stepper
 
 
-def relative_change(means: dict[Label, np.ndarray]) -> np.ndarray:
-    """Reduce the means (subjects, times) of `halving` to each subject's largest relative change."""
-    shares = [means[part, "change"] / (means[part, "size"] + 1e-12) for part, _ in means]
-    return np.max(shares, axis=(0, 2))
-
-
 def needed_pieces(
-    window: Window, change: Callable[[int, np.ndarray], np.ndarray], tolerance: float
+    window: Window,
+    trial: Callable[[int, np.ndarray], dict[Label, np.ndarray]],
+    tolerance: float,
 ) -> np.ndarray:
     """Find for each subject into how many pieces to cut each cell, for all processes with memory.
 
-    `change(pieces, subjects)` gives the share by which their results move from `pieces` to twice
-    as many.
+    `trial(pieces, subjects)` gives those subjects' means (subjects, times) of `halving`.
     """
     needed, doubtful, pieces = np.ones(len(window.edges), int), np.arange(len(window.edges)), 1
     cells = np.count_nonzero(np.diff(window.edges), axis=1)
     while len(doubtful):
-        errors, pieces = change(pieces, doubtful), 2 * pieces
-        needed[doubtful[errors > tolerance]] = pieces
+        means = trial(pieces, doubtful)
+        shares = [means[part, "change"] / (means[part, "size"] + 1e-12) for part, _ in means]
+        errors = np.max(shares, axis=(0, 2))
+        # Steps that each hold several events can agree with their halves, and both be wrong.
+        events = np.max(
+            [means[part, "size"] for part, _ in means if part in _parts(window)], (0, 2)
+        )
+        is_coarse = (errors > tolerance) | (events > pieces * cells[doubtful] / 2)
+        needed[doubtful[is_coarse]] = pieces = 2 * pieces
         is_last = (2 * pieces * cells[doubtful] > _MOST_CELLS) & (pieces >= 8)
-        if np.any(errors[is_last] > 0.03):
+        if np.any(errors[is_last] > _WORTH_A_WARNING):
             warn(
                 "Events come so fast that their number is accurate to a few percent only. "
                 "Forecast over a shorter horizon.",
                 ConvergenceWarning,
             )
-        doubtful = doubtful[(errors > tolerance) & ~is_last]
+        doubtful = doubtful[is_coarse & ~is_last]
     return needed
+
+
+def _parts(window: Window) -> list[str]:
+    return [process.part.name for process in window.blueprint.recurrent]

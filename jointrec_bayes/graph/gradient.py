@@ -67,7 +67,13 @@ def _built(structure: _Structure) -> DensityGraph:
         [(x * total).sum() for x, total in zip(shared, totals, strict=True)], log_prior
     )
     return DensityGraph(
-        *(arrays, coordinates, scores, present, totals, log_prior, of_page),
+        arrays,
+        coordinates,
+        scores,
+        present,
+        totals,
+        log_prior,
+        of_page,
         by_shared=slopes[len(scores) :],
         by_scores=slopes[: len(scores)],
         by_coordinates=pt.grad(carried, coordinates, disconnected_inputs="ignore"),

@@ -1,7 +1,8 @@
 """Deal a cohort's subjects onto pages of one shape, whose log likelihoods add up to the cohort's.
 
 A gradient passes over some hundreds of arrays. Taken a page at a time they stay in the processor's
-cache, and one tape serves every page. Pages are padded with copies, which are not `present`.
+cache, and one tape serves every page. Pages are padded with copies, which are not `present`. A
+copy has no events and no time at risk, so that its terms are finite wherever the others' are.
 """
 
 from dataclasses import dataclass, replace
@@ -64,8 +65,8 @@ class Pages:
         processes = tuple(
             ProcessArrays(
                 self._exposure(each.exposure),
-                _paged(each.count, members),
-                self._predictor(each.at_events)[0],
+                _paged(each.count, members, self.present),
+                self._predictor(each.at_events, pads_with_zeros=True)[0],
             )
             for each in arrays.processes
         )
@@ -78,18 +79,22 @@ class Pages:
         )
 
     def _exposure(self, exposure: Exposure) -> Exposure:
-        predictor, segments = self._predictor(exposure.log_intensity, len(exposure.weights))
-        return Exposure(predictor, _paged(exposure.weights, segments))
+        predictor, segments, is_real = self._predictor(
+            exposure.log_intensity, len(exposure.weights)
+        )
+        return Exposure(predictor, _paged(exposure.weights, segments, is_real))
 
     def _remainder(self, remainder: Remainder) -> Remainder:
-        eta, rows = self._predictor(remainder.eta)
+        eta, rows, _ = self._predictor(remainder.eta)
         return replace(
             _dealt_fields(remainder, rows, "y", "side", "constant", "stand_in", "weight"), eta=eta
         )
 
-    def _predictor(self, predictor: Predictor, nodes: int = 1) -> tuple[Predictor, np.ndarray]:
-        """Give a predictor on pages, and the segment at each of their places."""
-        segments, owners = self.members, None
+    def _predictor(
+        self, predictor: Predictor, nodes: int = 1, pads_with_zeros: bool = False
+    ) -> tuple[Predictor, np.ndarray, np.ndarray]:
+        """Give a predictor on pages, the segment at each of their places, and 0 where that pads."""
+        segments, owners, is_real = self.members, None, self.present
         if (subject := predictor.subject) is not None:
             pages, width = self.members.shape
             page, owner = np.divmod(self.place[subject], width)
@@ -99,15 +104,24 @@ class Pages:
             segments = np.zeros((pages, _whole_lanes(counts.max())), int)
             owners = np.full(segments.shape, width - 1.0)
             segments[expand(counts)], owners[expand(counts)] = order, owner[order]
-        return _on_pages(predictor, nodes, segments, owners), segments
+            is_real = 1.0 * (owners < width - 1)
+        kept = is_real if pads_with_zeros else 1.0
+        return _on_pages(predictor, nodes, segments, owners, kept), segments, is_real
 
 
-def _on_pages(predictor: Predictor, nodes: int, segments: np.ndarray, owners: Any) -> Predictor:
+def _on_pages(
+    predictor: Predictor, nodes: int, segments: np.ndarray, owners: Any, kept: Any
+) -> Predictor:
     def block(whole: Block) -> Block:
-        if not whole.dense:
-            return _dealt_fields(whole, segments, "columns")
-        by_node = _paged(whole.columns.reshape(len(whole.left), nodes, -1), segments).values
-        flat: Any = Paged(by_node.reshape(len(segments), len(whole.left), -1))
+        if (
+            whole.columns.shape[-1] == 1
+            and not whole.dense
+            and (owners is None or not np.ndim(kept))
+        ):
+            return whole
+        by_node = whole.columns.reshape(len(whole.left), nodes if whole.dense else 1, -1)
+        values = _paged(by_node, segments, kept).values
+        flat: Any = Paged(values.reshape(len(segments), len(whole.left), -1))
         return replace(whole, columns=flat)
 
     return replace(
@@ -115,7 +129,7 @@ def _on_pages(predictor: Predictor, nodes: int, segments: np.ndarray, owners: An
         blocks=tuple(map(block, predictor.blocks)),
         subject=None if owners is None else Paged(owners, is_index=True),
         bends=tuple(
-            replace(b, feature=_on_pages(b.feature, nodes, segments, owners))
+            replace(b, feature=_on_pages(b.feature, nodes, segments, owners, 1.0))
             for b in predictor.bends
         ),
     )
@@ -142,9 +156,10 @@ def _dealt_fields(record: Any, picks: np.ndarray, *names: str) -> Any:
     return replace(record, **{name: map_arrays(getattr(record, name), deal) for name in names})
 
 
-def _paged(array: np.ndarray, picks: np.ndarray) -> Any:
+def _paged(array: np.ndarray, picks: np.ndarray, kept: Any = 1.0) -> Any:
     values = aligned((len(picks), *array.shape[:-1], picks.shape[1]))
-    np.moveaxis(values, 0, -2)[...] = array.take(picks, axis=-1)
+    # A last axis of length 1 stands for every pick.
+    np.moveaxis(values, 0, -2)[...] = array.take(picks, axis=-1, mode="clip") * kept
     return Paged(values)
 
 

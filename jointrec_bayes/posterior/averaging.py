@@ -31,6 +31,7 @@ from jointrec_bayes.posterior.weighted import summarise_weighted, weighted_mean
 PARAMETER_DRAWS = 256
 _POINTS, _POINTS_OF_ONE_DRAW = 4096, 8192
 _ROUGH_DRAWS, _ROUGH_POINTS = 4, 128
+_WIDEST = 8192
 _RESAMPLED = 1024
 # Points of less weight than this share of the average are too far out to compute with.
 _NEGLIGIBLE_WEIGHT = 1e-15
@@ -56,8 +57,9 @@ class Request:
     """Quantities of some subjects, at so many `times` each.
 
     `prepare` gets a few subjects' positions and their cohort, and gives their evaluator. They are
-    always of one of the `kinds`, which number each subject. A request that `is_rough` takes a few
-    points at the least effort. `derive` makes other quantities from those evaluated.
+    always of one of the `kinds`, which number each subject. `width` is the size of the evaluator's
+    largest array for one point of each subject, if that is large. A request that `is_rough` takes
+    a few points at the least effort. `derive` makes other quantities from those evaluated.
     """
 
     posterior: Posterior
@@ -67,6 +69,7 @@ class Request:
     task: str
     quantities: int = 3
     kinds: np.ndarray | int = 0
+    width: np.ndarray | int = 0
     is_rough: bool = False
     derive: Callable[[Weighted], Weighted] = lambda batch: batch
 
@@ -79,11 +82,12 @@ class Request:
             levels = np.zeros(len(who.cohort), int)
         else:
             levels = grade(posterior, who.cohort)[0]
-        most = int(np.clip(1536 // (self.times * self.quantities), 1, 128))
+        most = np.clip(1536 // (self.times * self.quantities), 1, 128)
         if self.is_rough:
             most *= 4
         elif len(posterior.flat) == 1:
             most = min(most, 16)
+        most = np.clip(_WIDEST // np.maximum(self.width, 1), 1, most)
         for subjects, found in in_batches(
             lambda _, some: reduce(self.derive(self._weighted(some, levels[some[0]]))),
             levels + (levels.max() + 1) * self.kinds,
@@ -120,7 +124,7 @@ class Request:
         if self._stated is not None and self.who.fitted is not None:
             found = by_subject(stated_latent(posterior, theta, self.who.fitted[subjects], level))
         else:
-            found = self._at_points(cohort, theta, EFFORTS[level], by_subject)
+            found = self._at_points(subjects, cohort, theta, EFFORTS[level], by_subject)
         weights = found.pop(None).reshape(len(subjects), -1).copy()
         weights *= weights >= _NEGLIGIBLE_WEIGHT * weights.mean(axis=-1, keepdims=True)
         weights /= weights.sum(axis=-1, keepdims=True)
@@ -136,6 +140,7 @@ class Request:
 
     def _at_points[K](
         self,
+        subjects: np.ndarray,
         cohort: Cohort,
         theta: np.ndarray,
         effort: Effort,
@@ -146,18 +151,32 @@ class Request:
         points = (_ROUGH_POINTS if self.is_rough else budget) >> (len(theta) - 1).bit_length()
         scores = latent_scores(len(layout.sds), len(layout.frailties), points, len(theta))
         conditioner = None if posterior.prior_only else Conditioner.of(posterior, cohort, effort)
-        width = (16 + 2 * self.times * self.quantities) * len(cohort)
+        own = np.broadcast_to(self.width, len(self.who.cohort))[subjects].max()
+        width = int(16 + 2 * self.times * self.quantities + own) * len(cohort)
 
-        def work(theta: np.ndarray, *scores: np.ndarray) -> dict[K, np.ndarray]:
-            own = Scores(*(np.moveaxis(each, 0, 2) for each in scores))
+        def latent_at(theta: np.ndarray, *scores: np.ndarray) -> Latent:
+            placed = Scores(*(np.moveaxis(each, 0, 2) for each in scores))
             if conditioner:
-                return evaluate(conditioner.latent(theta, own))
-            return evaluate(prior_latent(layout, theta, own, len(cohort)))
+                return conditioner.latent(theta, placed)
+            return prior_latent(layout, theta, placed, len(cohort))
 
-        by_draw = (np.moveaxis(each, 2, 0) for each in (scores.values, scores.log_ratio))
-        return over_draws(
-            work, [theta, *by_draw], points * max(width, conditioner.width if conditioner else 0)
-        )
+        by_draw = [theta, *(np.moveaxis(each, 2, 0) for each in (scores.values, scores.log_ratio))]
+        if len(theta) > 1:
+            cost = points * max(width, conditioner.width if conditioner else 0)
+            return over_draws(lambda *some: evaluate(latent_at(*some)), by_draw, cost)
+        # One draw's points are weighted together, but need not be evaluated all at once.
+        latent = latent_at(*by_draw)
+        count, run = len(latent.effects), min(len(latent.weights), 32)
+        runs = [
+            x.reshape(-1, run, len(cohort))
+            for x in (latent.weights, *latent.effects, *latent.frailties)
+        ]
+
+        def work(extended: np.ndarray, *values: np.ndarray) -> dict[K, np.ndarray]:
+            weights, *drawn = (np.moveaxis(each, 0, 1) for each in values)
+            return evaluate(Latent(layout, extended, drawn[:count], drawn[count:], weights))
+
+        return over_draws(work, [latent.theta.repeat(len(runs[0]), axis=0), *runs], run * width)
 
 
 def report(request: Request, times: np.ndarray, prob: float, draws: bool) -> Estimates:

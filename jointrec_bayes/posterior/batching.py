@@ -61,13 +61,13 @@ def over_draws[K](
 
 
 def in_batches[R](
-    work: Callable[[int, np.ndarray], R], levels: np.ndarray, most: int, task: str
+    work: Callable[[int, np.ndarray], R], levels: np.ndarray, most: np.ndarray | int, task: str
 ) -> Iterator[tuple[np.ndarray, R]]:
-    """Give `work(level, subjects)` for at `most` so many subjects of one level at a time."""
+    """Give `work(level, subjects)` for batches of one level, of about their `most` subjects."""
     tasks, threads = [], thread_count() if len(levels) > _FEWEST_FOR_A_THREAD else 1
     for level in np.unique(levels).tolist():
         members = np.flatnonzero(levels == level)
-        count = -(-len(members) // most)
+        count = -(-len(members) // np.broadcast_to(most, levels.shape)[members].min())
         count = max(
             count, min(-(-count // threads) * threads, len(members) // _FEWEST_FOR_A_THREAD)
         )

@@ -67,12 +67,12 @@ class Program:
             words += (kernel_address(loops.kernel), *loops.lengths)
             for view, strides in zip(views, loops.strides, strict=True):
                 if (buffer := view.buffer) not in self._places:
-                    self._places[buffer] = self._place(buffer, free[buffer.size])
+                    self._places[buffer] = self._place(buffer, free[_room(buffer)])
                 region, start = self._places[buffer]
                 words += (region, start + view.offset, view.step or 0, *strides)
             for buffer in dict.fromkeys(view.buffer for view in views):
                 if buffer.scratch and last[buffer] == k:
-                    free[buffer.size].append(self._places[buffer][1])
+                    free[_room(buffer)].append(self._places[buffer][1])
         return np.array(words, dtype=np.int64)
 
     def _place(self, buffer: Buffer, free: list[int]) -> tuple[int, int]:
@@ -84,8 +84,14 @@ class Program:
         if buffer.scratch and free:
             return region, free.pop()
         start = self._bytes[region]
-        self._bytes[region] += -(-buffer.size // 8) * 64
+        self._bytes[region] += _room(buffer)
         return region, start
+
+
+def _room(buffer: Buffer) -> int:
+    """Give the bytes to set aside. Scratch comes in few sizes, so that a growing array reuses it."""
+    lines = -(-buffer.size // 8)
+    return 64 * ((1 << (lines - 1).bit_length()) + 1 if buffer.scratch else lines)
 
 
 def _needed(stages: list[Stage]) -> list[Stage]:

@@ -187,7 +187,7 @@ def _arithmetic(operation: str, like: Tensor, *pair: Any) -> Any:
     views = [like._view_of(each) for each in pair]
     for k in (1,) if operation == "subtract" else (1, 0):
         this, other = pair[k], pair[1 - k]
-        if views[k].buffer.number == (operation == "multiply"):
+        if views[k].buffer.number == (1.0 if operation == "multiply" else 0.0):
             shape = np.broadcast_shapes(views[0].at.shape, views[1].at.shape)
             return other if shape == other.shape else np.broadcast_to(other, shape)
         if (opposite := getattr(this, "opposite", None)) is not None:
