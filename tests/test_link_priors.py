@@ -92,3 +92,13 @@ def test_slopes_that_do_not_differ_get_the_floor_and_a_warning():
     model = jr.JointModel(LINE, jr.Recurrent(f"{RATE} slope(y)", baseline="constant", frailty=None))
     with pytest.warns(jr.IdentifiabilityWarning, match="next to no differences"):
         model.fit(*data, draws=100, tune=100, seed=1, progress=False)
+
+
+@pytest.mark.parametrize("kind", [bool, str])
+def test_a_link_for_each_group_is_not_scaled_by_the_markers_level(kind):
+    visits, events = tables(100, 5, 0.3, lambda rng, m: rng.normal(m, 0.4), 400)
+    events["old"] = (events.id % 4 < 2).astype(kind)
+    table = jr.JointModel(LINE, f"{RATE} old + value(y):old").prior_table(visits, events)
+    found = table["upper"]["recurrent"].filter(like="value")
+    # Each column is the value's deviation for half of the subjects, and 0 for the others.
+    assert list(found) == pytest.approx([1.96 * 2 / (5 * 0.5**0.5)] * 2, rel=0.1)

@@ -76,8 +76,9 @@ def _centred(
     sizes = np.linalg.norm(scaled, axis=1)
     sizes[sizes == 0] = 1
     explained, spreads = np.zeros((len(columns), len(columns))), sizes.copy()
-    for j, column in enumerate(columns):
-        if margins := [k for k, other in enumerate(columns) if {*other.pieces} < {*column.pieces}]:
+    factors = [{piece.factor for piece in column.pieces} for column in columns]
+    for j, own in enumerate(factors):
+        if margins := [k for k, other in enumerate(factors) if other < own]:
             basis = scaled[margins] / sizes[margins, None]
             shares = np.linalg.lstsq(basis.T, scaled[j])[0]
             remainder = np.linalg.norm(scaled[j] - shares @ basis)

@@ -93,7 +93,8 @@ class _Search:
         return stand_ins, mode
 
     def given(self, stand_ins: list[StandIn]) -> Gaussian:
-        theta, size, precision, pull = self.theta, self.size, {}, {}
+        theta, size, pull = self.theta, self.size, {}
+        precision: dict[tuple[int, int], np.ndarray] = {}
         for (marker, seen), (y, weight) in zip(self.pairs, stand_ins, strict=True):
             residuals = y - seen.offset - theta[seen.positions] @ seen.x
             for i, z in zip(seen.effects, seen.z * weight / theta[marker.sigma] ** 2, strict=True):

@@ -22,16 +22,15 @@ from jointrec_bayes.forecasting.starters import (
     FEW_PATTERNS,
     Starters,
     StartersCourse,
+    counts_and_rises,
     marker_owners,
     start_time,
     starters_window,
 )
 from jointrec_bayes.forecasting.stepping import (
-    COUNT_TOLERANCE,
-    counts_with_memory,
+    TOLERANCE,
     halving,
     needed_pieces,
-    relative_change,
 )
 from jointrec_bayes.forecasting.window import Window
 from jointrec_bayes.posterior.averaging import Evaluator
@@ -42,6 +41,7 @@ from jointrec_bayes.posterior.response import response_of
 from jointrec_bayes.posterior.state import Posterior
 
 _DRAWS, _TRIAL_DRAWS, _REPLICATES = 400, 3, 6
+_STEPPING_DRAWS = 4
 _POINTS, _POINTS_OF_ONE_DRAW = 2048, 65_536
 # Beyond a few covariate patterns each gets only a few points, so more are needed in all.
 _POINTS_OF_MANY_PATTERNS = 8192
@@ -147,19 +147,22 @@ class _Rule:
     pieces: int = 1
 
     def stepped(self) -> "_Rule":
-        """Choose the steps of any recursion, at the posterior medians."""
-        if not _remembers(posterior := self.posterior):
+        """Choose the steps of any recursion, on a few draws and a quarter of the points."""
+        if not _remembers(self.posterior):
             return self
+        theta, rough = (
+            self.posterior.thinned(_STEPPING_DRAWS),
+            replace(self, points=self.points // 4),
+        )
 
-        def change(pieces: int, _: np.ndarray) -> np.ndarray:
+        def trial(pieces: int, _: np.ndarray) -> dict[Label, np.ndarray]:
             def prepare(some: Cohort) -> Evaluator:
-                return halving(counts_with_memory)(self._window(some), pieces)
+                return halving(counts_and_rises)(self._window(some), pieces)
 
-            theta = posterior.at_medians.thinned(1)
-            means = [self._means(each, theta, 0, prepare) for each in self.starters.cohorts]
-            return np.max([relative_change({k: v[0] for k, v in m.items()}) for m in means])[None]
+            means = [rough._means(each, theta, 0, prepare) for each in self.starters.cohorts]
+            return {k: np.ravel([each[k][0] for each in means])[None] for k in means[0]}
 
-        (pieces,) = needed_pieces(self._one_window, change, COUNT_TOLERANCE)
+        (pieces,) = needed_pieces(self._one_window, trial, TOLERANCE)
         return replace(self, pieces=pieces)
 
     @np.errstate(all="ignore")

@@ -16,8 +16,10 @@ from jointrec_bayes.design.families import FAMILIES
 from jointrec_bayes.design.predictor import Grid, Predictor
 from jointrec_bayes.errors import FormulaError, require_choice
 from jointrec_bayes.forecasting.course import Course
+from jointrec_bayes.forecasting.stepping import counts_with_memory
 from jointrec_bayes.forecasting.window import Window
 from jointrec_bayes.likelihood.intensity import Linear
+from jointrec_bayes.posterior.averaging import Evaluator
 from jointrec_bayes.posterior.curves import every_subject_at, on_times
 from jointrec_bayes.posterior.estimates import Label
 from jointrec_bayes.posterior.latent import Latent, Scores, prior_latent
@@ -150,6 +152,24 @@ def starters_window(posterior: Posterior, starters: Cohort, times: np.ndarray) -
     remembers = any(part.has_memory for part in blueprint.spec.recurrent)
     ends = np.r_[times, times - half_span, times + half_span] if remembers else times
     return Window.until(blueprint, starters, np.tile(ends, (len(starters), 1)), posterior.typical)
+
+
+def counts_and_rises(window: Window, pieces: int) -> Evaluator:
+    """Step each count with memory through a `starters_window`, and the rise that gives its rate."""
+    counts, times = counts_with_memory(window, pieces), window.requested.shape[1] // 3
+
+    def evaluate(latent: Latent) -> dict[Label, np.ndarray]:
+        found = {}
+        for (part, _), values in counts(latent).items():
+            count, before, after = (values[..., k * times : (k + 1) * times] for k in range(3))
+            # Adding twice its usual size lets a rise err three times as much as a count.
+            found |= {
+                (part, "count"): count,
+                (f"{part} rise", "count"): after - before + 2 * _SPAN * count,
+            }
+        return found
+
+    return evaluate
 
 
 class StartersCourse:

@@ -89,7 +89,7 @@ class Program:
 
 
 def _room(buffer: Buffer) -> int:
-    """Give the bytes to set aside. Scratch comes in few sizes, so that a growing array reuses it."""
+    """Give the bytes to set aside. Scratch has few sizes, so that a growing array reuses it."""
     lines = -(-buffer.size // 8)
     return 64 * ((1 << (lines - 1).bit_length()) + 1 if buffer.scratch else lines)
 
