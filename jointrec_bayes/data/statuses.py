@@ -1,6 +1,7 @@
 """Read which rows end in each event and which are at risk, and refuse codes that are in doubt."""
 
 import re
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -98,8 +99,17 @@ def refuse_absent_codes(spec: Specification, table: Table, coding: Coding, train
         is_only_censoring = len(others) == 1 and (
             not table.is_text(name) or table.ids.nunique() == 1
         )
-        absent = [code for code in wanted if code and code not in found]
         suspects = [code for code in others if not _MEANS_NO_EVENT.fullmatch(fold(code))]
+        # Of several codes for one event, some may well be missing.
+        conditions = (compared_values(p.surv.status).get(name, []) for p in spec.outcomes)
+        absent = [
+            code
+            for codes in ([*map(level_label, each)] for each in conditions)
+            for code in codes
+            if code
+            and code not in found
+            and (not {*codes} & {*found} or get_close_matches(fold(code), map(fold, suspects)))
+        ]
         if absent and suspects and not (training and is_only_censoring):
             unseen = "" if training else ", which the fitted table did not"
             raise DataError(

@@ -101,12 +101,14 @@ def _require_one_way(node: Node, term: Node, time: str) -> None:
         raise FormulaError(f"In {term}, write out the centre and scale of {node} as arithmetic.")
     if not _is_linear(node, time):
         timed = [child for child in children(node) if time in variables(child)]
-        if len(timed) > 1:
+        # A hinge does not jump, so missing one costs only accuracy, which a fit checks.
+        if len(timed) > 1 and not (isinstance(term, Call) and term.function == "hinge"):
             raise FormulaError(
                 f"The times at which {term} turns cannot all be found. Write what it compares so "
                 f"that it is linear in {time}, or holds {time} once."
             )
-        _require_one_way(timed[0], term, time)
+        for child in timed:
+            _require_one_way(child, term, time)
 
 
 def _is_linear(node: Node, time: str) -> bool:
