@@ -102,8 +102,16 @@ def test_an_effect_that_changes_the_spread():
     assert found["rate"] == pytest.approx(np.exp(2 * (1 + 0.04 * TIMES**2)), rel=0.01)
 
 
+def test_the_limits_of_a_wide_posterior_are_as_accurate():
+    fit = stated({"log_rate": 0, "frailty_sd": 0.5}, draws=41)
+    column = fit.summary().index.get_loc(("recurrent", "frailty_sd"))
+    fit._posterior.draws[0, 5:8, column] = 5
+    found = means(fit.population(1), "upper")
+    assert found["rate"] == pytest.approx(np.exp(5**2 / 2), rel=0.01)
+
+
 def test_an_accuracy_that_cannot_be_had_is_reported(monkeypatch):
     monkeypatch.setattr(standardising, "_POINTS", 32)
-    monkeypatch.setattr(standardising, "_MOST_TRIAL_POINTS", 64)
+    monkeypatch.setattr(standardising, "_MOST_WORK", 64)
     with pytest.warns(jr.ConvergenceWarning, match="may be off by"):
         stated({"log_rate": -1, "value(y)": 1, "frailty_sd": 2}).population(TIMES)

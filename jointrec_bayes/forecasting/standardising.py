@@ -23,6 +23,7 @@ from jointrec_bayes.forecasting.starters import (
     Starters,
     StartersCourse,
     counts_and_rises,
+    latent_spread,
     marker_owners,
     start_time,
     starters_window,
@@ -40,12 +41,15 @@ from jointrec_bayes.posterior.latent import Scores, prior_latent
 from jointrec_bayes.posterior.response import response_of
 from jointrec_bayes.posterior.state import Posterior
 
-_DRAWS, _TRIAL_DRAWS, _REPLICATES = 400, 3, 6
-_STEPPING_DRAWS = 4
+_DRAWS, _STEPPING_DRAWS, _REPLICATES = 400, 4, 6
+# The trial takes draws at these quantiles of the spread between subjects, as an interval does.
+_TRIAL_QUANTILES = (0.025, 0.5, 0.975)
 _POINTS, _POINTS_OF_ONE_DRAW = 2048, 65_536
 # Beyond a few covariate patterns each gets only a few points, so more are needed in all.
 _POINTS_OF_MANY_PATTERNS = 8192
-_MOST_TRIAL_POINTS, _MOST_MOVES, _MOST_CUTS = 131_072, 10, 32
+_MOST_MOVES = 10
+# The most points of a trial, times its cuts of each cell.
+_MOST_WORK = 131_072
 # The result takes at least twice the trial's points, and then 1 % is 3.5 standard errors or more.
 _STANDARD_ERROR, _CHANGE = 0.004, 0.002
 
@@ -72,7 +76,8 @@ def standardised(
         _POINTS if len(starters.shares) <= FEW_PATTERNS else _POINTS_OF_MANY_PATTERNS
     ) // saving
     origin = np.zeros((1, len(layout.sds) + len(layout.frailties)))
-    rule = _settled(_Rule(posterior, starters, times, max(points // 4, _POINTS // saving), origin))
+    rule = _Rule(posterior, starters, times, max(points // 4, _POINTS // saving), origin)
+    rule = _settled(rule, _trial_draws(rule, theta), _MOST_WORK // saving)
     usual = _POINTS_OF_ONE_DRAW // saving if len(theta) == 1 else points
     rule = replace(rule, points=max(usual, 2 * rule.points))
     found = [rule.curves(cohort, theta, 0)[0] for cohort in starters.cohorts]
@@ -83,9 +88,19 @@ def _remembers(posterior: Posterior) -> bool:
     return any(part.has_memory for part in posterior.blueprint.spec.recurrent)
 
 
-def _settled(rule: "_Rule") -> "_Rule":
-    """Improve a rule until it is accurate enough on the trial draws, or warn."""
-    theta, cohorts = rule.posterior.thinned(_TRIAL_DRAWS), rule.starters.cohorts
+@np.errstate(all="ignore")
+def _trial_draws(rule: "_Rule", theta: np.ndarray) -> np.ndarray:
+    picks, end = rule.starters.sample(FEW_PATTERNS, 0.5)[0], rule.times.max()
+    spreads = [
+        latent_spread(rule.posterior, c.select(picks), theta, end) for c in rule.starters.cohorts
+    ]
+    ranks = np.unique(np.round(np.multiply(_TRIAL_QUANTILES, len(theta) - 1)).astype(int))
+    return theta[np.argsort(np.max(spreads, axis=0), kind="stable")[ranks]]
+
+
+def _settled(rule: "_Rule", theta: np.ndarray, most_work: int) -> "_Rule":
+    """Improve a rule until it is accurate enough at some draws, or warn."""
+    cohorts = rule.starters.cohorts
     rule, moves = rule.stepped(), 0
     while True:
         firsts, traces = zip(*(rule.curves(c, theta, 0, traced=True) for c in cohorts), strict=True)
@@ -99,21 +114,22 @@ def _settled(rule: "_Rule") -> "_Rule":
         change = error = 0.0
         for first, cohort in zip(firsts, cohorts, strict=True):
             change = max(change, 2**0.5 * _spread([first, finer.curves(cohort, theta, 0)[0]]))
-        if change > _CHANGE and rule.cuts < _MOST_CUTS:
+        room = most_work // (rule.points * rule.cuts)
+        if change > _CHANGE and room > 1:
             rule = finer
             continue
         for first, cohort in zip(firsts, cohorts, strict=True):
             others = [rule.curves(cohort, theta, seed)[0] for seed in range(1, _REPLICATES)]
             error = max(error, _spread([first, *others]))
-        if error <= _STANDARD_ERROR or rule.points >= _MOST_TRIAL_POINTS:
+        if error <= _STANDARD_ERROR or room < 2:
             break
         growth = 2 if error < 1.7 * _STANDARD_ERROR else 4
-        rule = replace(rule, points=min(growth * rule.points, _MOST_TRIAL_POINTS))
+        rule = replace(rule, points=rule.points * min(growth, room))
     if (bound := max(error / _STANDARD_ERROR, change / _CHANGE / 2)) > 1:
         warn(
-            f"The population's means may be off by {bound:.1f} %: rates differ too much between "
-            "subjects, or over time. Ask for earlier times, and look in summary() for an "
-            "implausible SD or link.",
+            f"Population curves or their limits may be off by {bound:.1f} %: rates differ too "
+            "much between subjects, or over time. Ask for earlier times, and look in summary() "
+            "for an implausible SD or link.",
             ConvergenceWarning,
         )
     return rule
@@ -121,13 +137,13 @@ def _settled(rule: "_Rule") -> "_Rule":
 
 @np.errstate(all="ignore")
 def _spread(replicates: list[Curves]) -> float:
-    """Give the largest relative SD between replicates, pooled over their draws."""
+    """Give the largest relative SD between replicates, of any quantity, draw and time."""
     variances = []
     for owner, quantity in (label for label in replicates[0] if label[1] != "square"):
         values = np.array([each[owner, quantity] for each in replicates])
         # A marker's mean may be 0, so its error is held against its root mean square.
         size = np.sqrt(replicates[0][owner, "square"]) if quantity == "value" else values.mean(0)
-        variances.append(np.nan_to_num((values / size).var(axis=0, ddof=1)).mean(axis=0))
+        variances.append(np.nan_to_num((values / size).var(axis=0, ddof=1)))
     return float(np.sqrt(np.max(variances)))
 
 

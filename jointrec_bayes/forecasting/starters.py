@@ -128,6 +128,24 @@ def _profile(posterior: Posterior, starters: Cohort, end: float) -> tuple[np.nda
     return rates, values / (2 * values.std(axis=0) + 1e-6 * abs(values).max(axis=0) + 1e-300)
 
 
+def latent_spread(
+    posterior: Posterior, starters: Cohort, theta: np.ndarray, end: float
+) -> np.ndarray:
+    """Give for each draw how much b and u move the log rates of some subjects at the `end`."""
+    blueprint, layout, times = posterior.blueprint, posterior.blueprint.layout, np.array([end])
+    size = len(layout.sds) + len(layout.frailties)
+    # No b or u, and then one SD of each in turn.
+    scores = np.eye(size, size + 1, 1)[..., None, None]
+    latent = prior_latent(layout, theta, Scores(scores, 0 * scores), len(starters))
+    nodes, variance = np.tile(times, (1, len(starters))), np.zeros(len(theta))
+    for process in (*blueprint.recurrent, *blueprint.causes):
+        linear = Linear.of(_log_rate(blueprint, starters, process, times), latent.theta, nodes)
+        logs = on_times(linear, latent, 1)[..., 0]
+        logs = logs + latent.frailty_of(blueprint.processes.index(process))
+        variance += np.sum((logs[1:] - logs[0]) ** 2, axis=0).mean(axis=-1)
+    return np.sqrt(variance)
+
+
 def _value(grid: Grid, marker: Marker) -> Predictor:
     return grid.predictor(grid.feature(Link("value", "value", marker.name)))
 
