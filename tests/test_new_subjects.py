@@ -214,3 +214,16 @@ def test_bad_requests_say_what_is_wrong(arguments, message):
 def test_bad_distributions_are_refused(arguments, message):
     with pytest.raises(jr.FormulaError, match=message):
         FIT.count_distribution(2, landmark=1, **arguments)
+
+
+def test_a_covariate_that_first_varies_in_new_visits_is_not_carried_silently():
+    part = jr.Recurrent("Surv(start, stop, event) ~ value(y)", baseline="constant", frailty=None)
+    values = {
+        "y": {"Intercept": 0, "fed": 1, "sigma": 1},
+        "recurrent": {"value(y)": 1, "log_rate": 0},
+    }
+    visits = pd.DataFrame({"id": [1, 2], "time": [0.0, 0.5], "y": 1.0, "fed": [0, 1]})
+    events = pd.DataFrame({"id": [1, 2], "start": 0.0, "stop": 2.0, "event": 0})
+    fit = jr.JointModel("y ~ fed", part).given(visits, events, values)
+    with pytest.raises(jr.DataError, match=r"reading\(fed\)"):
+        fit.trajectory(1, visits=visits.assign(id=1), events=events)

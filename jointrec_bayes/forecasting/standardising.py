@@ -72,9 +72,8 @@ def standardised(
     starters = Starters.of(posterior, members, settings, times.max())
     theta = posterior.thinned(_DRAWS)
     saving = 4 if _remembers(posterior) else 1
-    points = (
-        _POINTS if len(starters.shares) <= FEW_PATTERNS else _POINTS_OF_MANY_PATTERNS
-    ) // saving
+    is_few = len(starters.shares) <= FEW_PATTERNS
+    points = (_POINTS if is_few else _POINTS_OF_MANY_PATTERNS) // saving
     origin = np.zeros((1, len(layout.sds) + len(layout.frailties)))
     rule = _Rule(posterior, starters, times, max(points // 4, _POINTS // saving), origin)
     rule = _settled(rule, _trial_draws(rule, theta), _MOST_WORK // saving)

@@ -10,6 +10,7 @@ import pandas as pd
 from jointrec_bayes.data.by_id import values_by_id
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.data.reading import has_ended, read_cohort
+from jointrec_bayes.design.ambiguity import refuse_ambiguity
 from jointrec_bayes.errors import DataError, DataWarning, counted, listed, warn
 from jointrec_bayes.posterior.state import Posterior
 from jointrec_bayes.spec.specification import Specification
@@ -49,6 +50,7 @@ def find_subjects(
             read_cohort(blueprint.spec, visits, events, blueprint.learnt.coding, new_sites=True),
             None,
         )
+        refuse_ambiguity(blueprint.spec, who.cohort)
         for note in who.cohort.notes:
             if "missing" in note:
                 warn(f"visits: {note}.", DataWarning)
