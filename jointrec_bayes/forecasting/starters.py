@@ -177,7 +177,7 @@ def counts_and_rises(window: Window, pieces: int) -> Evaluator:
     counts, times = counts_with_memory(window, pieces), window.requested.shape[1] // 3
 
     def evaluate(latent: Latent) -> dict[Label, np.ndarray]:
-        found = {}
+        found: dict[Label, np.ndarray] = {}
         for (part, _), values in counts(latent).items():
             count, before, after = (values[..., k * times : (k + 1) * times] for k in range(3))
             # Adding twice its usual size lets a rise err three times as much as a count.
