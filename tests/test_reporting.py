@@ -70,6 +70,7 @@ def test_methods_states_what_was_done(plain_tables, plain_fit, tmp_path):
         f"{median_knot:.4g}",
         "lognormal frailty",
         "frailty_sd ~ HalfNormal(sigma=1)",
+        "SD of its own latent feature",
         "4 chains of 1,000 draws",
         f"jointrec-bayes {jr.__version__}",
         f"R-hat was {plain_fit.diagnostics.r_hat:.3f}",

@@ -120,6 +120,14 @@ def _priors(result: Result) -> Iterator[str]:
         entries.setdefault(part, {})[f"{subject} ~ {row.prior}{mark}"] = None
     kind = "weakly informative on the data's own scale"
     yield f"Priors were {kind}{' unless stated otherwise' * any(table.source == 'stated')}."
+    links = [
+        position
+        for process in result.posterior.blueprint.processes
+        for column, position in zip(process.columns, process.coefficients, strict=True)
+        if column.link
+    ]
+    if any(table.source.iloc[links] == "default"):
+        yield "A link's default prior was scaled by the SD of its own latent feature."
     for part, listing in entries.items():
         yield f"For {part}: {'; '.join(listing)}."
 
