@@ -146,7 +146,7 @@ class JointModel:
         ConvergenceWarning
             If a check still fails. The fit then says so wherever it is printed.
         IdentifiabilityWarning
-            If links are all but collinear, the data add little to a link's default prior, or a
+            If links are all but collinear, the data say little about a link, or a
             linked slope barely varies between subjects.
         """
         from jointrec_bayes.sampling import procedure  # Only sampling waits for PyMC and nutpie.

@@ -57,7 +57,7 @@ def test_fifteen_events_in_all():
     truth = Truth(rate=0.018)
     visits, events = simulate(truth, 100, seed=5)
     assert 10 <= events.event.sum() <= 20
-    with pytest.warns(jr.IdentifiabilityWarning, match=r"prior width of slope\(y\)"):
+    with pytest.warns(jr.IdentifiabilityWarning, match=r"say little about .*slope\(y\)"):
         recovers(visits, events, truth)
 
 

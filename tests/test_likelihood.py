@@ -107,7 +107,7 @@ def test_a_marker_covariate_is_carried_forward():
         processes=[oracle.Process(lambda at: -0.5 + 0.5 * mean(at))],
     )
     parameters = plain.parameters | {"y": plain.parameters["y"] | {"lab": 0.7}}
-    model = jr.JointModel("y ~ time + lab + (1 + time | id)", part)
+    model = jr.JointModel("y ~ time + carried(lab) + (1 + time | id)", part)
     assert_matches(Case(model, parameters, truth), *cohort())
 
 

@@ -88,9 +88,11 @@ def test_slopes_that_do_not_differ_get_the_floor_and_a_warning():
     wiggle = np.array([1, -1, -1, 1, 1, -1, -1, 1])
     data = tables(0, 1, 0, lambda rng, m: m + rng.choice([-0.5, 0.5], (len(m), 1)) * wiggle, 100)
     error = 0.5 / np.sqrt(8 * np.var(np.arange(0, YEARS, 0.5)))
-    assert implied_sd(LINE, "slope(y)", *data) == pytest.approx(error / 10, rel=0.1)
+    assert implied_sd(LINE, "slope(y)", *data) == pytest.approx(
+        error * (2 / 100 + 2 / 600) ** 0.25, rel=0.1
+    )
     model = jr.JointModel(LINE, jr.Recurrent(f"{RATE} slope(y)", baseline="constant", frailty=None))
-    with pytest.warns(jr.IdentifiabilityWarning, match="next to no differences"):
+    with pytest.warns(jr.IdentifiabilityWarning, match="cannot show that subjects differ"):
         model.fit(*data, draws=100, tune=100, seed=1, progress=False)
 
 

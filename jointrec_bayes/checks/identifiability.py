@@ -14,7 +14,8 @@ from jointrec_bayes.errors import IdentifiabilityWarning, listed, warn
 from jointrec_bayes.posterior.state import Posterior
 
 MAX_CORRELATION = 0.95
-MAX_WIDTH = 0.5
+# Beyond this, the 95 % interval of the rate ratio for one sd spans about a factor of five.
+MAX_WIDTH = 0.2
 MIN_SLOPE_SPREAD = 1 / 3
 # At the 0.05 that ArviZ uses, the frailty loading is flagged in half of sound trials of 200.
 MAX_SENSITIVITY = 0.1
@@ -106,7 +107,8 @@ def _learning(posterior: Posterior, priors: PriorSet, process: ProcessDesign) ->
             widths[column.label] = np.ptp(after) / np.ptp(prior.uncut().ppf(quartiles))
     if widths:
         worst = max(widths, key=widths.__getitem__)
-        advice = "The data add little to the default prior: drop the link, or state a prior for it."
+        weak = [label for label, width in widths.items() if width > MAX_WIDTH] or [worst]
+        advice = f"The data say little about {listed(weak)}: drop a link, or state a prior for it."
         row = (f"posterior over prior width of {worst}", widths[worst], MAX_WIDTH, advice)
         flag = bool(widths[worst] > MAX_WIDTH)
         yield Finding("learning from data", process.part.name, *row, flag=flag)
@@ -116,7 +118,7 @@ def _floors(priors: PriorSet, process: ProcessDesign) -> Iterator[Finding]:
     pairs = zip(process.columns, process.coefficients, strict=True)
     if floored := [column.label for column, k in pairs if priors.slots[k].is_floored]:
         advice = (
-            f"The measurements show next to no differences between subjects in {listed(floored)}, "
+            f"The measurements cannot show that subjects differ in {listed(floored)}, "
             "so the default prior has no scale to go by: drop the link, or state a prior for it."
         )
         row = ("the number of links whose feature barely varies", len(floored), 0, advice)

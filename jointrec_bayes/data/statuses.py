@@ -1,7 +1,6 @@
 """Read which rows end in each event and which are at risk, and refuse codes that are in doubt."""
 
 import re
-from difflib import get_close_matches
 
 import numpy as np
 
@@ -100,15 +99,13 @@ def refuse_absent_codes(spec: Specification, table: Table, coding: Coding, train
             not table.is_text(name) or table.ids.nunique() == 1
         )
         suspects = [code for code in others if not _MEANS_NO_EVENT.fullmatch(fold(code))]
-        # Of several codes for one event, some may well be missing.
+        # Of several codes for one event some may be missing, if just one is left to mean no event.
         conditions = (compared_values(p.surv.status).get(name, []) for p in spec.outcomes)
         absent = [
             code
             for codes in ([*map(level_label, each)] for each in conditions)
             for code in codes
-            if code
-            and code not in found
-            and (not {*codes} & {*found} or get_close_matches(fold(code), map(fold, suspects)))
+            if code and code not in found and (len(others) > 1 or not {*codes} & {*found})
         ]
         if absent and suspects and not (training and is_only_censoring):
             unseen = "" if training else ", which the fitted table did not"

@@ -36,10 +36,12 @@ class PreliminaryFit:
     """Estimates, and how well a typical subject's own measurements would fix b or beta.
 
     `root` is a square root of the covariance of b. So are `random_error` and `fixed_error`, of the
-    covariances of those least-squares estimates.
+    covariances of those least-squares estimates. An sd under `resolution` times its standard error
+    in one subject cannot be told from 0 in this cohort.
     """
 
     marker: MarkerDesign
+    resolution: float
     beta: np.ndarray
     sigma: float
     root: np.ndarray
@@ -68,7 +70,8 @@ class PreliminaryFit:
             return float(np.sqrt(np.sum(share * np.tensordot(root.T, loadings, 1) ** 2)))
 
         sd = np.hypot(size(self.root, random), np.sqrt(np.sum(share * apart**2)))
-        floor = FLOOR * (size(self.random_error, random) or size(self.fixed_error, fixed))
+        error = size(self.random_error, random) or size(self.fixed_error, fixed)
+        floor = error * self.resolution
         return FeatureScale(float(mean), float(max(sd, floor)), bool(sd < floor))
 
 
@@ -123,7 +126,13 @@ def preliminary_fit(marker: MarkerDesign, measured: Measurements) -> Preliminary
             weights = 1 / (1 + (squares / (_FAR_OUT * sigma) ** 2) ** 3)
     error = sigma * np.sqrt(len(firsts) / weights.sum())
     beta = -to_beta @ contrast[:-1]
-    return PreliminaryFit(marker, beta, float(sigma), to_b @ root, error * to_b, error * to_beta)
+    # The variance of b is that of the subjects' own estimates less that of their errors, and each
+    # of those two is known to a relative standard error of sqrt(2 / its degrees of freedom).
+    spare = np.maximum(np.bincount(subject) - count, 0).sum()
+    resolution = float(np.clip((2 / len(firsts) + 2 / max(spare, 1)) ** 0.25, FLOOR, 1))
+    return PreliminaryFit(
+        marker, resolution, beta, float(sigma), to_b @ root, error * to_b, error * to_beta
+    )
 
 
 def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
