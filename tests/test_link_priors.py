@@ -104,3 +104,15 @@ def test_a_link_for_each_group_is_not_scaled_by_the_markers_level(kind):
     found = table["upper"]["recurrent"].filter(like="value")
     # Each column is the value's deviation for half of the subjects, and 0 for the others.
     assert list(found) == pytest.approx([1.96 * 2 / (5 * 0.5**0.5)] * 2, rel=0.1)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student_t"])
+@pytest.mark.parametrize(("limit", "share"), [("lower_limit", 0.88), ("upper_limit", 0.2)])
+def test_priors_allow_for_what_a_detection_limit_hides(family, limit, share):
+    visits, events = tables(28, 5, 0.3, lambda rng, m: rng.normal(m, 0.4), 400)
+    marker = jr.Marker(LINE, family=family, **{limit: visits.y.quantile(share)})
+    table = jr.JointModel(marker, f"{RATE} value(y)").prior_table(visits, events).loc["y"]
+    assert table.lower["Intercept"] < 22
+    assert table.upper["Intercept"] > 34
+    assert table.upper["sd(Intercept)"] > 15
+    assert 2 < implied_sd(marker, "value(y)", visits, events) < 6

@@ -17,7 +17,7 @@ from jointrec_bayes.design.families import StudentT
 from jointrec_bayes.design.layout import ONE
 from jointrec_bayes.design.measurements import measurements
 from jointrec_bayes.design.predictor import Grid
-from jointrec_bayes.design.preliminary import PreliminaryFit, preliminary_fit
+from jointrec_bayes.design.preliminary import PreliminaryFit, preliminary_fit, with_censored_filled
 from jointrec_bayes.design.segments import exposure
 from jointrec_bayes.errors import DataError
 from jointrec_bayes.spec.calculus import evaluate
@@ -102,6 +102,7 @@ def _add_marker(
             f"visits[{marker.part.name!r}] has fewer than two different values, so it cannot be "
             "modelled. Check the column, or leave the marker out."
         )
+    measured = with_censored_filled(measured)
     rough, equal = marker.family.rough(measured.y, measured.subject), np.ones(len(measured.y))
     x, z = measured.x[: len(marker.fixed)], measured.z
     mean, sd = float(np.mean(rough - measured.offset)), float(np.std(rough - measured.offset))

@@ -4,10 +4,11 @@ It sets the scale of the links' default priors, so outliers must not move it, an
 only to within a fraction of that scale.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from jointrec_bayes.design.blueprint import MarkerDesign
 from jointrec_bayes.design.families import winsorised
@@ -73,6 +74,25 @@ class PreliminaryFit:
         error = size(self.random_error, random) or size(self.fixed_error, fixed)
         floor = error * self.resolution
         return FeatureScale(float(mean), float(max(sd, floor)), bool(sd < floor))
+
+
+def with_censored_filled(measured: Measurements) -> Measurements:
+    """Move each censored value to its mean beyond the limit, so that the spread is the marker's.
+
+    That mean is under the normal distribution which has the measured values' quartiles.
+    """
+    y, side = measured.y, measured.side
+    if not side.any() or side.all():
+        return measured
+    quartiles = np.array([0.25, 0.75])
+    scores = special.ndtri(np.mean(side > 0) + np.mean(side == 0) * quartiles)
+    low, high = np.quantile(y[side == 0], quartiles)
+    if not (sd := (high - low) / (scores[1] - scores[0])):
+        return measured
+    limit = (y - low) / sd + scores[0]
+    inverse_mills = np.sqrt(2 / np.pi) / special.erfcx(-side * limit / np.sqrt(2))
+    beyond = low - sd * (scores[0] + side * inverse_mills)
+    return replace(measured, y=np.where(side == 0, y, beyond))
 
 
 def preliminary_fit(marker: MarkerDesign, measured: Measurements) -> PreliminaryFit:
