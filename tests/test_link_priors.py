@@ -116,3 +116,12 @@ def test_priors_allow_for_what_a_detection_limit_hides(family, limit, share):
     assert table.upper["Intercept"] > 34
     assert table.upper["sd(Intercept)"] > 15
     assert 2 < implied_sd(marker, "value(y)", visits, events) < 6
+
+
+@pytest.mark.parametrize("family", ["gaussian", "student_t"])
+@pytest.mark.parametrize("floor", [33, 34, 35])
+def test_a_marker_that_is_mostly_zero_keeps_its_spread(family, floor):
+    visits, events = tables(28, 5, 0.3, lambda rng, m: rng.normal(m, 0.4), 400)
+    visits["y"] = np.maximum(visits.y - floor, 0)
+    found = implied_sd(jr.Marker(LINE, family=family), "value(y)", visits, events)
+    assert found == pytest.approx(visits.y.std(), rel=0.15)

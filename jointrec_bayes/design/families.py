@@ -221,8 +221,17 @@ FAMILIES: dict[str, Family] = {
 
 def winsorised(y: np.ndarray) -> np.ndarray:
     """Pull outliers in to the width of the central 80 % of the values beyond either end of it."""
-    low, high = np.quantile(y, [0.1, 0.9]) if len(y) else (0, 0)
+    if not len(y):
+        return y
+    low, high = np.quantile(untied(y), [0.1, 0.9])
+    low, high = min(low, np.median(y)), max(high, np.median(y))
     return np.clip(y, 2 * low - high, 2 * high - low) if high > low else y
+
+
+def untied(y: np.ndarray) -> np.ndarray:
+    """Count once a value that most of the data share, or all the rest would look like outliers."""
+    is_usual = y == (middle := np.median(y))
+    return np.append(y[~is_usual], middle) if is_usual.mean() > 0.5 else y
 
 
 def _either_tail(xp: Ops, x: Array, log_tail: Array) -> Array:

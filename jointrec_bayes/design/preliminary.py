@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from jointrec_bayes.design.blueprint import MarkerDesign
-from jointrec_bayes.design.families import winsorised
+from jointrec_bayes.design.families import untied, winsorised
 from jointrec_bayes.design.features import Monomial
 from jointrec_bayes.design.layout import ONE
 from jointrec_bayes.design.measurements import Measurements
@@ -114,6 +114,8 @@ def preliminary_fit(marker: MarkerDesign, measured: Measurements) -> Preliminary
     (x, to_beta), (z, to_b) = _orthonormal(seen.x[: len(marker.beta)]), _orthonormal(seen.z)
     columns, count, typical = np.vstack([x, y - seen.offset]), len(z), np.std(y) or 1.0
     sigma, root = 1.0 if family.is_discrete else typical / 2, np.eye(count) * typical / 2
+    # Weighting would end by fitting the tied values alone, with no variance left.
+    is_mostly_tied = len(untied(seen.y)) < len(seen.y)
 
     def by_subject(values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values * (weights / sigma**2), firsts, axis=-1)
@@ -143,7 +145,8 @@ def preliminary_fit(marker: MarkerDesign, measured: Measurements) -> Preliminary
             doubt = np.einsum("an,kan->kn", loadings, spread[..., subject])
             squares = (contrast @ left) ** 2 + np.sum(doubt**2, axis=0)
             sigma = max(np.sqrt(np.average(squares, weights=weights)), 1e-6 * typical)
-            weights = 1 / (1 + (squares / (_FAR_OUT * sigma) ** 2) ** 3)
+            if not is_mostly_tied:
+                weights = 1 / (1 + (squares / (_FAR_OUT * sigma) ** 2) ** 3)
     error = sigma * np.sqrt(len(firsts) / weights.sum())
     beta = -to_beta @ contrast[:-1]
     # The variance of b is that of the subjects' own estimates less that of their errors, and each
