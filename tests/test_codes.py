@@ -334,3 +334,16 @@ def test_an_unused_column_of_any_type_is_left_alone():
     expected = pytest.approx(likelihood(joint(), VISITS, EVENTS))
     for events in (lists, arrow, odd):
         assert likelihood(joint(), VISITS, events) == expected
+
+
+@pytest.mark.parametrize(
+    ("terms", "marker"),
+    [("gap", None), ("log(exit)", None), ("value(y)", "y ~ time * exit + (1 | id)")],
+)
+def test_a_rows_length_and_the_exit_are_no_covariates(terms, marker):
+    visits, events = study(30)
+    events["gap"] = (events.stop - events.start) * 12
+    events["exit"] = events.groupby("id").stop.transform("max")
+    model = joint(terms, marker, "Surv(start, stop, dead) ~ 1")
+    assert_refused(model, marker and visits, events, "would predict itself")
+    assert "exit" in terms_of(joint("exit", None), None, events)

@@ -11,21 +11,29 @@ _ENOUGH_STOPS = 10
 
 
 def refuse_outcomes_as_covariates(spec: Specification, rows: Rows) -> None:
-    """Refuse the stop column, a copy of it in any unit, or a status column, in an event formula."""
+    """Refuse a stop, a row's length or an exit in any unit, or a status, if it moves a rate."""
     starts = variables(spec.surv.start) if spec.surv.start else []
     stops = [name for name in _moving(spec.surv.stop) if name not in starts]
     statuses = [variables(process.surv.status) for process in spec.outcomes]
-    for process in spec.processes:
-        for name in spec.covariates(process):
-            if [name] == stops or _repeats_the_stop(rows, name):
+    read = [(process, spec.covariates(process)) for process in spec.processes]
+    read += [(marker, spec.unwrapped_covariates(marker)) for marker in spec.markers]
+    is_last = ~np.roll(rows.continues, -1)
+    own_last = np.flatnonzero(is_last)[np.cumsum(~rows.continues) - 1]
+    endings = [rows.events[cause.name][own_last] for cause in spec.terminal]
+    # With no terminal event, the end of follow-up is no outcome.
+    tells = [rows.stop, rows.stop - rows.start, *[rows.stop[own_last]] * bool(np.any(endings))]
+    for part, names in read:
+        for name in names:
+            if [name] == stops or any(_repeats(rows, name, times) for times in tells):
                 raise DataError(
-                    f"{process.name} uses events[{name!r}] as a covariate, but that is when the "
-                    "row ends, so the outcome would predict itself. For an effect that changes "
-                    f"with time, write the running time, {Name(spec.time)}, in its place."
+                    f"{part.name} uses events[{name!r}] as a covariate, but that tells when the "
+                    "row or follow-up ends, so the outcome would predict itself. For an effect "
+                    f"that changes with time, write the running time, {Name(spec.time)}, in its "
+                    "place."
                 )
             if [name] in statuses:
                 raise DataError(
-                    f"{process.name} uses events[{name!r}] as a covariate, but that is how the row "
+                    f"{part.name} uses events[{name!r}] as a covariate, but that is how the row "
                     "ends, so the outcome would predict itself. Use only what is known when a row "
                     "starts, such as prior_events()."
                 )
@@ -41,7 +49,7 @@ def _moving(node: Node) -> list[str]:
     ]
 
 
-def _repeats_the_stop(rows: Rows, name: str) -> bool:
+def _repeats(rows: Rows, name: str, times: np.ndarray) -> bool:
     values = rows.covariates.get(name)
     if values is None or values.dtype == object:
         return False
@@ -49,5 +57,5 @@ def _repeats_the_stop(rows: Rows, name: str) -> bool:
     surprises = len(np.unique(rows.start + 1j * rows.stop)) - len(np.unique(rows.start))
     if surprises < _ENOUGH_STOPS:
         return False
-    unit = values.max() / rows.stop.max()
-    return bool(unit > 0 and np.allclose(values, unit * rows.stop, rtol=0, atol=values.std() / 100))
+    unit = values.max() / times.max()
+    return bool(unit > 0 and np.allclose(values, unit * times, rtol=0, atol=values.std() / 100))
