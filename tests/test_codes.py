@@ -98,7 +98,7 @@ def test_what_is_known_at_the_start_is_a_covariate():
     assert "period" in terms_of(joint("period", None), None, grid.assign(period=grid.stop))
 
 
-@pytest.mark.parametrize("name", ["CNSR", "OS_CNSR", "censored", "is_censored", "Censor"])
+@pytest.mark.parametrize("name", ["CNSR", "OS_CNSR", "censored", "is_censored", "Censor", "alive"])
 def test_a_column_named_for_censoring_needs_its_code_stated(name):
     table = people(**{name: [0, 1, 0]})
     assert_refused(death(name), None, table, f"{name} == 0", f"{name} == 1")

@@ -13,7 +13,9 @@ from jointrec_bayes.spec.parts import Recurrent, VisitProcess
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Name, label
 
-_NAMES_CENSORING = re.compile(r"cnsr|(?<!un)(?<!non)(?<!no[nt][_. ])censor")
+_NAMES_CENSORING = re.compile(
+    r"cnsr|(?<!un)(?<!non)(?<!no[nt][_. ])censor|^(is_?)?(alive|survived)$"
+)
 _MEANS_NO_EVENT = re.compile(r".*censor.*|alive.*|not? .*|no?|none|0|")
 
 
