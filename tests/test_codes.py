@@ -347,3 +347,9 @@ def test_a_rows_length_and_the_exit_are_no_covariates(terms, marker):
     model = joint(terms, marker, "Surv(start, stop, dead) ~ 1")
     assert_refused(model, marker and visits, events, "would predict itself")
     assert "exit" in terms_of(joint("exit", None), None, events)
+
+
+def test_row_numbers_with_a_gap_are_no_ids():
+    table = pd.DataFrame({"id": range(1, 9), "end": range(8), "lead": 1}).query("id != 7")
+    with pytest.raises(jr.DataError, match="row number"):
+        values_by_id(table.end - table.lead, pd.Index([1, 2, 3], name="id"), "landmark")

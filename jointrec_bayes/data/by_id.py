@@ -34,8 +34,10 @@ def may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
     index = series.index
     if index.name in (ids.name or "id", "id") or index.empty or not is_integer_dtype(index):
         return False
-    # Written out by hand, a Series has no name, and may hold an id too many.
-    if series.name is None and sorted(index) != list(range(len(index))):
+    # Written out by hand, a Series has no name, and may hold an id too many. Nor has one
+    # computed from two columns, whose row numbers may have gaps but seldom lack 0.
+    starts_as_rows = 0 in index and 0 not in ids
+    if series.name is None and not starts_as_rows and sorted(index) != list(range(len(index))):
         return False
     # In a table of subjects, the row numbers may all be ids too.
     is_column = series.name is not None and index.name is None
