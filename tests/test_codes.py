@@ -86,7 +86,7 @@ def test_the_stop_is_no_covariate(times, terms):
 
 def test_a_status_is_no_covariate():
     model = joint("dead", None, "Surv(start, stop, dead) ~ 1")
-    assert_refused(model, None, EVENTS, "events['dead']", "how the row ends")
+    assert_refused(model, None, EVENTS, "events['dead']", "how the row or follow-up ends")
 
 
 def test_what_is_known_at_the_start_is_a_covariate():
@@ -290,7 +290,8 @@ def test_visits_may_outlast_a_first_event_or_end_early():
 
 
 def test_a_first_year_of_visits_is_accepted_where_early_exits_bear_out_the_unit():
-    assert terms_of(joint("1"), *scheduled(np.geomspace(0.2, 20, 30), range(13)))
+    with pytest.warns(jr.DataWarning, match="extrapolated far"):
+        assert terms_of(joint("1"), *scheduled(np.geomspace(0.2, 20, 30), range(13)))
 
 
 def test_visits_since_entry_beside_events_since_diagnosis_are_refused():
@@ -353,3 +354,28 @@ def test_row_numbers_with_a_gap_are_no_ids():
     table = pd.DataFrame({"id": range(1, 9), "end": range(8), "lead": 1}).query("id != 7")
     with pytest.raises(jr.DataError, match="row number"):
         values_by_id(table.end - table.lead, pd.Index([1, 2, 3], name="id"), "landmark")
+
+
+def ended_early(size=40):
+    ids = np.arange(size)
+    return pd.DataFrame({"id": ids, "start": 0.0, "stop": 1.0 + ids / 4, "dead": ids % 2 == 0})
+
+
+@pytest.mark.parametrize("codes", [(1, 0), (0, 1), ("died", "lived")])
+def test_a_copy_of_how_follow_up_ends_is_refused_as_a_covariate(codes):
+    events = ended_early().assign(fate=lambda rows: np.where(rows.dead, *codes))
+    model = jr.JointModel(terminal="Surv(start, stop, dead) ~ fate")
+    assert_refused(model, None, events, "predict itself")
+
+
+def test_visits_after_most_deaths_are_refused():
+    visits = pd.DataFrame({"id": np.arange(160) // 4, "time": np.tile([0, 3, 6, 9], 40)})
+    visits["y"] = np.random.default_rng(0).normal(size=160)
+    model = jr.JointModel("y ~ time + (1 | id)", terminal="Surv(start, stop, dead) ~ value(y)")
+    assert_refused(model, visits, ended_early(), "same time unit")
+
+
+def test_a_series_with_pandas_own_index_is_not_taken_to_be_by_id():
+    events = ended_early().iloc[::-1].reset_index(drop=True)
+    with pytest.raises(jr.DataError, match="row number"):
+        jr.mean_count("Surv(start, stop, dead) ~ 1", events, by=events.stop > events.start + 5)

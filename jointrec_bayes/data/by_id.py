@@ -34,6 +34,8 @@ def may_be_row_numbers(series: pd.Series, ids: pd.Index) -> bool:
     index = series.index
     if index.name in (ids.name or "id", "id") or index.empty or not is_integer_dtype(index):
         return False
+    if isinstance(index, pd.RangeIndex) and index.name is None and index.start == 0:
+        return True
     # Written out by hand, a Series has no name, and may hold an id too many. Nor has one
     # computed from two columns, whose row numbers may have gaps but seldom lack 0.
     starts_as_rows = 0 in index and 0 not in ids

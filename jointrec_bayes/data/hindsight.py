@@ -31,11 +31,11 @@ def refuse_outcomes_as_covariates(spec: Specification, rows: Rows) -> None:
                     f"that changes with time, write the running time, {Name(spec.time)}, in its "
                     "place."
                 )
-            if [name] in statuses:
+            if [name] in statuses or any(_marks(rows, name, each) for each in endings):
                 raise DataError(
                     f"{part.name} uses events[{name!r}] as a covariate, but that is how the row "
-                    "ends, so the outcome would predict itself. Use only what is known when a row "
-                    "starts, such as prior_events()."
+                    "or follow-up ends, so the outcome would predict itself. Use only what is "
+                    "known when a row starts, such as prior_events()."
                 )
 
 
@@ -59,3 +59,11 @@ def _repeats(rows: Rows, name: str, times: np.ndarray) -> bool:
         return False
     unit = values.max() / times.max()
     return bool(unit > 0 and np.allclose(values, unit * times, rtol=0, atol=values.std() / 100))
+
+
+def _marks(rows: Rows, name: str, ending: np.ndarray) -> bool:
+    """Tell whether a column has one value for those who end so, and another for everyone else."""
+    values, firsts = rows.covariates.get(name), ending[~rows.continues]
+    if values is None or min(firsts.sum(), (~firsts).sum()) < _ENOUGH_STOPS:
+        return False
+    return np.array_equal(values == values[ending][0], ending)

@@ -26,6 +26,8 @@ from jointrec_bayes.spec.syntax import label
 # Times that were computed twice, such as one row's stop and the next row's start, differ by this.
 ROUNDING = 1e-10
 
+_FEW_SEEN_DEAD = 10
+
 
 def read_cohort(
     spec: Specification,
@@ -191,6 +193,13 @@ def _without_visits_after_death(spec: Specification, cohort: Cohort) -> Cohort:
     late = visits.time > end[visits.subject]
     if not late.any():
         return cohort
+    seen_dead = len(np.unique(visits.subject[late]))
+    if seen_dead > max(_FEW_SEEN_DEAD, has_ended(spec, cohort).sum() / 2):
+        raise DataError(
+            f"visits[{spec.time!r}] goes on after the terminal event for {seen_dead:,} subjects, "
+            "most of those who had one. Both tables must use the same time unit and origin. If "
+            "they already do, drop the visits after that event."
+        )
     note = (
         f"{counted(int(late.sum()), 'visit')} after a terminal event left out "
         f"({spec.id} {listed(cohort.ids[np.unique(visits.subject[late])])})"

@@ -3,7 +3,7 @@
 import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
-from jointrec_bayes.errors import DataError
+from jointrec_bayes.errors import DataError, DataWarning, warn
 from jointrec_bayes.spec.specification import Specification
 
 ENOUGH_VISITS = 10
@@ -37,6 +37,12 @@ def check_units(spec: Specification, cohort: Cohort, training: bool) -> None:
         raise DataError(
             f"{clash} If they already do, and the marker is to be extrapolated so far, add a visit "
             "at each subject's last stop with the marker left empty."
+        )
+    if training and is_ample and later.max() < end / 10:
+        warn(
+            f"visits[{spec.time!r}] ends at {later.max():.4g} and follow-up at {end:.4g}, so the "
+            "marker's trajectory is extrapolated far.",
+            DataWarning,
         )
 
 
