@@ -22,12 +22,13 @@ def population(
     values: Mapping[str, Any],
     prob: float,
     draws: bool,
+    counts_only: bool = False,
 ) -> Estimates:
     """Summarise each group's course, with some covariates set to `values`."""
     tails(prob)
     posterior.warn_past_data(times)
     curves = {
-        key: standardised(posterior, members, [values], times)[0]
+        key: standardised(posterior, members, [values], times, counts_only)[0]
         for key, members in group_members(groups)
     }
     return _report(curves, list(groups), times, prob, draws)

@@ -15,6 +15,7 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Cohort
 from jointrec_bayes.errors import ConvergenceWarning, DataError, warn
+from jointrec_bayes.forecasting.course import Course
 from jointrec_bayes.forecasting.individual import MAX_TIMES
 from jointrec_bayes.forecasting.points import covering, placed_scores
 from jointrec_bayes.forecasting.starters import (
@@ -30,6 +31,7 @@ from jointrec_bayes.forecasting.starters import (
 )
 from jointrec_bayes.forecasting.stepping import (
     TOLERANCE,
+    counts_with_memory,
     halving,
     needed_pieces,
 )
@@ -62,8 +64,12 @@ def standardised(
     members: np.ndarray,
     settings: Sequence[Mapping[str, Any]],
     times: np.ndarray,
+    counts_only: bool = False,
 ) -> list[Curves]:
-    """Give the members' course under each setting of covariates, all on the same points."""
+    """Give the members' course under each setting of covariates, all on the same points.
+
+    Counts need far fewer points than means among a few survivors, so they can be had alone.
+    """
     start, layout = start_time(posterior), posterior.blueprint.layout
     if times.min() < start or len(times) > MAX_TIMES:
         raise DataError(
@@ -75,7 +81,9 @@ def standardised(
     is_few = len(starters.shares) <= FEW_PATTERNS
     points = (_POINTS if is_few else _POINTS_OF_MANY_PATTERNS) // saving
     origin = np.zeros((1, len(layout.sds) + len(layout.frailties)))
-    rule = _Rule(posterior, starters, times, max(points // 4, _POINTS // saving), origin)
+    rule = _Rule(
+        posterior, starters, times, max(points // 4, _POINTS // saving), origin, counts_only
+    )
     rule = _settled(rule, _trial_draws(rule, theta), _MOST_WORK // saving)
     usual = _POINTS_OF_ONE_DRAW // saving if len(theta) == 1 else points
     rule = replace(rule, points=max(usual, 2 * rule.points))
@@ -158,6 +166,7 @@ class _Rule:
     times: np.ndarray
     points: int
     centres: np.ndarray
+    counts_only: bool
     cuts: int = 1
     pieces: int = 1
 
@@ -172,7 +181,8 @@ class _Rule:
 
         def trial(pieces: int, _: np.ndarray) -> dict[Label, np.ndarray]:
             def prepare(some: Cohort) -> Evaluator:
-                return halving(counts_and_rises)(self._window(some), pieces)
+                stepper = counts_with_memory if self.counts_only else counts_and_rises
+                return halving(stepper)(self._window(some), pieces)
 
             means = [rough._means(each, theta, 0, prepare) for each in self.starters.cohorts]
             return {k: np.ravel([each[k][0] for each in means])[None] for k in means[0]}
@@ -186,23 +196,29 @@ class _Rule:
     ) -> tuple[Curves, np.ndarray]:
         """Give the curves, and if `traced`, the mean score that each positive quantity weights."""
         posterior, shape = self.posterior, (len(theta), len(self.times))
-        means = self._means(
-            cohort,
-            theta,
-            seed,
-            lambda some: StartersCourse(self._window(some), self.times, self.pieces),
-            traced,
-        )
+        means = self._means(cohort, theta, seed, self._course, traced)
         means = {k: np.broadcast_to(v, (len(v), *shape)) for k, v in means.items()}
-        alive, curves = means[None, "survival"][0], {}
+        curves = {}
         for (owner, quantity), (mean, *_) in means.items():
-            curves[owner, quantity] = mean / alive if quantity in AMONG_SURVIVORS else mean
+            curves[owner, quantity] = (
+                mean / means[None, "survival"][0] if quantity in AMONG_SURVIVORS else mean
+            )
         positive = [v for k, v in means.items() if k[1] not in ("value", "square")]
-        sources = np.hstack([(v[1:] / v[0]).reshape(len(v) - 1, alive.size) for v in positive]).T
+        sources = np.hstack(
+            [(v[1:] / v[0]).reshape(len(v) - 1, np.prod(shape)) for v in positive]
+        ).T
         return _with_responses(posterior, curves), sources[np.isfinite(sources).all(axis=1)]
 
+    def _course(self, some: Cohort) -> Evaluator:
+        if not self.counts_only:
+            return StartersCourse(self._window(some), self.times, self.pieces)
+        course = Course(self._window(some), self.pieces)
+        return lambda latent: {k: v for k, v in course(latent).items() if k[1] == "count"}
+
     def _window(self, some: Cohort) -> Window:
-        return starters_window(self.posterior, some, self.times).split(self.cuts)
+        return starters_window(self.posterior, some, self.times, not self.counts_only).split(
+            self.cuts
+        )
 
     @cached_property
     def _one_window(self) -> Window:

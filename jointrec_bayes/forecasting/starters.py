@@ -164,10 +164,12 @@ def marker_owners(blueprint: Blueprint) -> dict[Marker, str | None]:
     return {marker: marker.name if is_named else None for marker in markers}
 
 
-def starters_window(posterior: Posterior, starters: Cohort, times: np.ndarray) -> Window:
-    """Give the window to each time and, where a process has memory, to either side of it."""
+def starters_window(
+    posterior: Posterior, starters: Cohort, times: np.ndarray, for_rates: bool
+) -> Window:
+    """Give the window to each time and, `for_rates` with memory, to either side of it."""
     blueprint, half_span = posterior.blueprint, (times - starters.exit[0]) * _SPAN / 2
-    remembers = any(part.has_memory for part in blueprint.spec.recurrent)
+    remembers = for_rates and any(part.has_memory for part in blueprint.spec.recurrent)
     ends = np.r_[times, times - half_span, times + half_span] if remembers else times
     return Window.until(blueprint, starters, np.tile(ends, (len(starters), 1)), posterior.typical)
 

@@ -13,6 +13,7 @@ from jointrec_bayes.data.groups import group_members, group_name, read_groups
 from jointrec_bayes.data.reading import has_ended
 from jointrec_bayes.errors import FormulaError, listing_keywords, require_choice
 from jointrec_bayes.fit import Fit
+from jointrec_bayes.forecasting.population import population
 from jointrec_bayes.forecasting.starters import start_time
 from jointrec_bayes.plot import canvas
 from jointrec_bayes.plot.wording import doubts, spec_of, time_label
@@ -52,8 +53,10 @@ def mean_count(
     require_choice("part", part, [each.name for each in spec.recurrent])
     groups = read_groups(cohort, fit._result.others, by)
     first, last = start_time(fit._posterior), cohort.exit.max()
-    table = pd.DataFrame(fit.population(np.linspace(first, last, _TIMES), by=by, prob=prob))
-    table = table[table["quantity"] == "count"]
+    grid = np.linspace(first, last, _TIMES)
+    table = pd.DataFrame(
+        population(fit._posterior, grid, groups, {}, prob, False, counts_only=True)
+    )
     if "part" in table:
         table = table[table["part"].fillna(part) == part]
     ticks = np.asarray(MaxNLocator(6, steps=[1, 2, 5, 10]).tick_values(first, last))
