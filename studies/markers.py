@@ -33,6 +33,7 @@ DESIGNS = {
 }
 _MARKER = "y ~ time + (1 + time | id)"
 _RATE = "Surv(start, stop, event) ~ trt + value(y) + slope(y)"
+MODEL = jr.JointModel(_MARKER, _RATE)
 
 
 def run(name: str, unit: str, **options: object) -> jr.Study:
@@ -55,8 +56,7 @@ def run(name: str, unit: str, **options: object) -> jr.Study:
         pd.DataFrame({"trt": np.arange(SUBJECTS) % 2}),
         visit_times=np.arange(0, design.years, design.spacing) * year,
         follow_up=design.years * year,
-        analyses={"default": jr.JointModel(_MARKER, _RATE)},
-        **options,
+        **{"analyses": {"default": MODEL}} | options,
     )
 
 

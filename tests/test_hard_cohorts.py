@@ -1,10 +1,12 @@
 """Default fits converge and recover the truth where samplers usually fail."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from cohorts import MARKER, RECURRENT, TERMINAL, Truth, simulate, standardised_errors
 
 import jointrec_bayes as jr
+from studies import markers
 
 # With about 10 parameters in each of about 10 fits, 3.5 sds is passed by chance once in 20 suites.
 LIMIT = 3.5
@@ -88,3 +90,20 @@ def test_truncated_entry_removes_the_bias_of_seeing_only_survivors():
 
     assert errors("truncated").abs().max() < LIMIT
     assert errors("as_observed")["y", "Intercept"] < -LIMIT
+
+
+def test_the_start_does_not_leap_to_a_correlation_of_one():
+    cohorts = []
+
+    def keep(visits, events):
+        cohorts.append((visits, events))
+        return pd.DataFrame(
+            {"mean": 0.0, "lower": 0.0, "upper": 0.0}, pd.MultiIndex.from_tuples([("y", "time")])
+        )
+
+    options = {"analyses": {"keep": keep}, "workers": 1, "progress": False}
+    markers.run("log CRP, mg/L", "years", replicates=40, seed=6, **options)
+    # On the last of these, an unbounded Newton step reaches a logit of 30.
+    fit = markers.MODEL.fit(*cohorts[-1], draws=1000, seed=1, progress=False)
+    assert fit.converged
+    assert abs(fit.parameters()["y"]["corr(Intercept, time)"]) < 0.3

@@ -18,6 +18,8 @@ from jointrec_bayes.sampling.density import Density
 
 _NEWTON_STEPS = 60
 _PROBE = 1e-4
+# One long step could take a correlation so near 1 that rounding hides the way back.
+_LONGEST_LOGIT_STEP = 2.0
 # The posterior sd, roughly, of the log of a baseline's roughness.
 _ROUGHNESS_STEP = 0.7
 
@@ -26,14 +28,15 @@ def climb(target: Target, *stages: list[int]) -> Target:
     """Centre each set of coordinates in turn on their mode, and whiten them there."""
     density, coordinates = Density(target), target.coordinates
     shift, basis = np.zeros(len(coordinates.layout)), np.eye(len(coordinates.layout))
+    to_logits = coordinates.root[:, coordinates.ranges.span != 0]
     for free in filter(None, stages):
-        shift, basis[free] = _newton(density, shift, basis[free])
+        shift, basis[free] = _newton(density, shift, basis[free], to_logits)
     centre, root = coordinates.centre + shift @ coordinates.root, basis @ coordinates.root
     return replace(target, coordinates=replace(coordinates, centre=centre, root=root))
 
 
 def _newton(
-    density: Density, point: np.ndarray, basis: np.ndarray
+    density: Density, point: np.ndarray, basis: np.ndarray, to_logits: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Climb from a point along the rows of `basis`. Give the mode, and a basis that whitens it."""
     scores = np.zeros(density.size - len(point))
@@ -56,6 +59,7 @@ def _newton(
         whiten = axes / np.sqrt(np.maximum(np.abs(sharpness), 0.05)) @ axes.T
         step = whiten @ whiten @ gradient
         has_arrived = step @ gradient < 1e-3 and np.abs(sharpness).min() > 0.05
+        step /= max(1, np.abs(step @ basis @ to_logits).max(initial=0) / _LONGEST_LOGIT_STEP)
         for _ in range(40):
             if at(point + step @ basis)[0] >= height:
                 break
