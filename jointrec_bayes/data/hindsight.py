@@ -4,6 +4,7 @@ import numpy as np
 
 from jointrec_bayes.data.cohort import Rows
 from jointrec_bayes.errors import DataError
+from jointrec_bayes.spec.parts import Marker, Process
 from jointrec_bayes.spec.specification import Specification
 from jointrec_bayes.spec.syntax import Name, Node, Operation, children, variables
 
@@ -15,7 +16,9 @@ def refuse_outcomes_as_covariates(spec: Specification, rows: Rows) -> None:
     starts = variables(spec.surv.start) if spec.surv.start else []
     stops = [name for name in _moving(spec.surv.stop) if name not in starts]
     statuses = [variables(process.surv.status) for process in spec.outcomes]
-    read = [(process, spec.covariates(process)) for process in spec.processes]
+    read: list[tuple[Marker | Process, list[str]]] = [
+        (p, spec.covariates(p)) for p in spec.processes
+    ]
     read += [(marker, spec.unwrapped_covariates(marker)) for marker in spec.markers]
     is_last = ~np.roll(rows.continues, -1)
     own_last = np.flatnonzero(is_last)[np.cumsum(~rows.continues) - 1]
