@@ -71,5 +71,5 @@ def coverage(replicates: int, **options: object) -> pd.DataFrame:
             found = summary.loc[f"{link}(y)"]
             bias, error = 100 * found[["bias", "bias_mcse"]] / found.truth
             rows[key][f"{link} covered"] = f"{found.coverage * replicates:.0f}"
-            rows[key][f"{link} bias, %"] = f"{bias:.0f} ± {error:.0f}"
+            rows[key][f"{link} bias, %"] = f"{bias:z.0f} ± {error:.0f}"
     return pd.DataFrame(rows).T.rename_axis(["marker", "time in"])
