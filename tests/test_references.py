@@ -38,6 +38,8 @@ def test_colorectal_with_death(colorectal_with_death, data_folder):
     assert "1 visit after a terminal event left out" in repr(colorectal_with_death)
 
 
+# With so few transplants, the slope's link sits at the limit of the warning.
+@pytest.mark.filterwarnings("ignore::jointrec_bayes.IdentifiabilityWarning")
 def test_pbc_with_competing_transplant(data_folder, real_table):
     summary = converged(pbc.competing_transplant, *pbc.read(data_folder)).summary()
     reference = real_table("reference/pbc").set_index("term").loc["value(log(serBilir))"]
